@@ -1,0 +1,212 @@
+//! The one list of what is readable and writable, for commands and for xr's file tools alike.
+
+mod defaults;
+mod repository;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use defaults::{CA_VARIABLES, toolchain_homes};
+
+use crate::{Error, Result, Spec, Tier, guard};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reach {
+    Hidden,
+    ReadOnly,
+    /// Readable, inside a writable folder, but git or an agent would run it: a change needs the user's consent.
+    Protected,
+    Writable,
+}
+
+/// Covers a path and everything beneath it, until a longer rule says otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule<'a> {
+    pub path: &'a Path,
+    pub reach: Reach,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Access {
+    /// Keys hold no symbolic links. Their order puts a folder before what it contains.
+    rules: BTreeMap<PathBuf, Reach>,
+    /// Other spellings of paths that rules name, such as `/bin` for `/usr/bin`.
+    pub(crate) links: BTreeMap<PathBuf, PathBuf>,
+    /// Shared folders, such as `/tmp`, in whose place commands see a private one.
+    pub(crate) stand_ins: BTreeMap<PathBuf, PathBuf>,
+    pub(crate) sockets: Vec<PathBuf>,
+    pub(crate) workspace: PathBuf,
+    pub(crate) scratch: PathBuf,
+}
+
+impl Access {
+    /// Works out the list for a spec, and creates the private folders. It reads the disk for a few milliseconds.
+    pub fn of(spec: &Spec) -> Result<Self> {
+        let state = private_folder(&spec.state)?;
+        let scratch = private_folder(&spec.scratch)?;
+        let workspace = spec.workspace.canonicalize().map_err(|error| refusal(&spec.workspace, error))?;
+        let mut access = Self {
+            rules: BTreeMap::new(),
+            links: BTreeMap::from([(spec.workspace.clone(), workspace.clone())]),
+            stand_ins: BTreeMap::new(),
+            sockets: Vec::new(),
+            workspace: workspace.clone(),
+            scratch: scratch.clone(),
+        };
+        let mut sealed = vec![state, scratch.clone()];
+        sealed.extend(spec.overlay.as_deref().map(private_folder).transpose()?);
+        sealed.extend(spec.hidden.iter().map(|path| path.canonicalize().unwrap_or_else(|_| path.clone())));
+        let unsealed = |path: PathBuf| match sealed.iter().any(|folder| path.starts_with(folder)) {
+            true => Err(refusal(&path, "it belongs to xr's own state; choose a folder outside it")),
+            false => Ok(path),
+        };
+
+        let mut roots = vec![unsealed(workspace.clone())?];
+        for path in &spec.writable {
+            roots.push(unsealed(access.resolve(path, &roots)?)?);
+        }
+        roots.extend(repository::shared_git_folder(&workspace, &roots).map(unsealed).transpose()?);
+
+        // A container brings its own programs.
+        for path in defaults::system().chain(defaults::toolchains(spec)).filter(|_| spec.tier != Tier::Docker) {
+            // A folder that commands can write is no toolchain: they could point it anywhere.
+            let Ok(real) = access.resolve(&path, &roots) else { continue };
+            let covered = roots.iter().any(|root| real.starts_with(root) && root.parent().is_some());
+            if !covered && !spec.home.starts_with(&real) && unsealed(real.clone()).is_ok() {
+                access.rules.insert(real, Reach::ReadOnly);
+            }
+        }
+        let secrets = defaults::secrets(spec, access.rules.keys());
+        access.rules.extend(secrets.iter().filter_map(|path| Some((path.canonicalize().ok()?, Reach::Hidden))));
+
+        for path in &spec.readable {
+            let real = unsealed(access.resolve(path, &roots)?)?;
+            if access.listed(&real) == Reach::Hidden && access.rules.contains_key(&real)
+                || !roots.iter().any(|root| real.starts_with(root))
+            {
+                access.rules.insert(real, Reach::ReadOnly);
+            }
+        }
+        for path in &spec.sockets {
+            let real = unsealed(access.resolve(path, &roots)?)?;
+            access.sockets.push(real);
+        }
+        for root in &roots {
+            let frozen = spec.read_only || (spec.overlay.is_some() && !root.starts_with(&workspace));
+            access.rules.insert(root.clone(), if frozen { Reach::ReadOnly } else { Reach::Writable });
+        }
+        access.rules.extend(sealed.iter().map(|path| (path.clone(), Reach::Hidden)));
+        for path in roots.iter().flat_map(|root| repository::protected(root, &spec.home)) {
+            if access.listed(&path) == Reach::Writable {
+                access.rules.entry(path).or_insert(Reach::Protected);
+            }
+        }
+        for name in ["tmp", "shm", "home"] {
+            access.rules.insert(private_folder(&scratch.join(name))?, Reach::Writable);
+        }
+        if matches!(spec.tier, Tier::Namespaces | Tier::Docker) {
+            for (shared, name) in [("/tmp", "tmp"), ("/var/tmp", "tmp"), ("/dev/shm", "shm")] {
+                if access.listed(Path::new(shared)) == Reach::Hidden {
+                    access.stand_ins.insert(shared.into(), scratch.join(name));
+                }
+            }
+        }
+        access.links.retain(|spelling, real| spelling != real);
+        Ok(access)
+    }
+
+    /// Every rule, with a folder before what it contains. What no rule covers is hidden.
+    pub fn rules(&self) -> impl Iterator<Item = Rule<'_>> {
+        self.rules.iter().map(|(path, &reach)| Rule { path, reach })
+    }
+
+    /// The longest rule that covers a path. Open the path beneath that rule's folder without following links.
+    pub fn rule_for(&self, path: &Path) -> Option<Rule<'_>> {
+        let (path, &reach) = path.ancestors().find_map(|folder| self.rules.get_key_value(folder))?;
+        Some(Rule { path, reach })
+    }
+
+    /// What may be done with a path on the host, whether or not it exists. Links in it must already be resolved.
+    pub fn reach(&self, path: &Path) -> Reach {
+        let path = normalize(path);
+        match self.rule_for(&path) {
+            Some(Rule { path: root, reach: Reach::Writable }) if !self.is_private(root) => {
+                if guard::needs_consent(root, &path) { Reach::Protected } else { Reach::Writable }
+            }
+            rule => rule.map_or(Reach::Hidden, |rule| rule.reach),
+        }
+    }
+
+    /// Where a path that a command names lies on the host: its `/tmp` may be a private folder.
+    pub fn host_path(&self, path: &Path) -> PathBuf {
+        let private = self.stand_ins.iter().find_map(|(shared, own)| Some(own.join(path.strip_prefix(shared).ok()?)));
+        private.filter(|_| self.listed(path) == Reach::Hidden).unwrap_or_else(|| path.to_owned())
+    }
+
+    /// The writable folders that hold the user's own files: the workspace, grants and a shared git folder.
+    pub fn writable_roots(&self) -> impl Iterator<Item = &Path> {
+        self.rules().filter(|rule| rule.reach == Reach::Writable && !self.is_private(rule.path)).map(|rule| rule.path)
+    }
+
+    /// The workspace, with links resolved.
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// The writable folders above a hidden or read-only path. Renaming one would carry that path out from under its rule.
+    pub(crate) fn pinned(&self) -> BTreeSet<PathBuf> {
+        let held = self.rules().filter(|rule| matches!(rule.reach, Reach::Hidden | Reach::ReadOnly));
+        let above = held.flat_map(|rule| rule.path.ancestors().skip(1));
+        let movable = |folder: &&Path| self.listed(folder) == Reach::Writable && !self.rules.contains_key(*folder);
+        above.filter(movable).filter(|folder| folder.is_dir()).map(Path::to_owned).collect()
+    }
+
+    pub(crate) fn listed(&self, path: &Path) -> Reach {
+        self.rule_for(path).map_or(Reach::Hidden, |rule| rule.reach)
+    }
+
+    fn is_private(&self, path: &Path) -> bool {
+        path.starts_with(&self.scratch)
+    }
+
+    /// Resolves links, except one that a command could have made in order to redirect a remembered grant.
+    fn resolve(&mut self, path: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
+        let real = path.canonicalize().map_err(|error| refusal(path, error))?;
+        if real != path {
+            for link in path.ancestors().filter(|step| step.is_symlink()) {
+                let folder = link.parent().and_then(|parent| parent.canonicalize().ok()).unwrap_or_default();
+                if writable.iter().any(|root| folder.starts_with(root) && root.parent().is_some()) {
+                    return Err(refusal(path, "it passes through a link that commands can change; name its target"));
+                }
+            }
+            self.links.insert(normalize(path), real.clone());
+        }
+        Ok(real)
+    }
+}
+
+fn refusal(path: &Path, cause: impl ToString) -> Error {
+    Error::Path { path: path.to_owned(), cause: cause.to_string() }
+}
+
+pub(crate) fn private_folder(path: &Path) -> Result<PathBuf> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.and_then(|()| path.canonicalize()).map_err(|error| refusal(path, error))
+}
+
+/// Removes `.` and `..` without looking at the disk.
+pub(crate) fn normalize(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(plain.pop()),
+            Component::CurDir => {}
+            other => plain.push(other),
+        }
+    }
+    plain
+}

@@ -1,0 +1,130 @@
+//! The planting guard: a command must not leave behind what git or an agent would later run outside the sandbox.
+
+mod disk;
+mod harmless;
+mod journal;
+mod kinds;
+mod patrol;
+mod quarantine;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+pub use kinds::PlantKind;
+pub(crate) use kinds::{is_git_folder, needs_consent, settings_names};
+pub use quarantine::{Plant, Quarantine};
+
+use self::journal::Journal;
+use self::patrol::{Patrol, Then};
+use crate::sandbox::{lock, off_thread};
+use crate::{Access, Error, Killer, Reach, Result};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Findings {
+    /// Changes that were set aside, with the previous content restored.
+    pub plants: Vec<Plant>,
+    /// AGENTS.md files, prompts and skills that changed. They are left as they are.
+    pub instructions: BTreeSet<PathBuf>,
+}
+
+impl Findings {
+    fn merge(&mut self, other: Self) {
+        let fresh: Vec<_> = other.plants.into_iter().filter(|plant| !self.plants.contains(plant)).collect();
+        self.plants.extend(fresh);
+        self.instructions.extend(other.instructions);
+    }
+}
+
+/// The patrols of one sandbox's writable folders, and the commands that could be changing them.
+pub(crate) struct Guards {
+    quarantine: Quarantine,
+    /// Held for a whole check, so never taken on the runtime's thread.
+    patrols: Mutex<Vec<Patrol>>,
+    /// Each folder to guard, with the hidden folders inside it.
+    wanted: Mutex<Vec<(PathBuf, Vec<PathBuf>)>>,
+    commands: Mutex<Vec<Killer>>,
+    /// Cloned for as long as a command is being started.
+    starting: Arc<()>,
+    findings: Mutex<Findings>,
+}
+
+impl Guards {
+    pub fn new(quarantine: Quarantine, recovered: Findings) -> Arc<Self> {
+        Arc::new(Self {
+            quarantine,
+            patrols: Mutex::default(),
+            wanted: Mutex::default(),
+            commands: Mutex::default(),
+            starting: Arc::default(),
+            findings: Mutex::new(recovered),
+        })
+    }
+
+    /// Begins the first walk of any new folder in the background. The next command waits for it, and meets its error.
+    pub fn cover(self: &Arc<Self>, access: &Access) {
+        let inside =
+            |root| access.rules().filter(move |rule| rule.reach == Reach::Hidden && rule.path.starts_with(root));
+        let skipped = |root| inside(root).map(|rule| rule.path.to_owned()).chain([access.scratch.clone()]).collect();
+        *lock(&self.wanted) = access.writable_roots().map(|root| (root.to_owned(), skipped(root))).collect();
+        let guards = self.clone();
+        tokio::task::spawn_blocking(move || guards.check_now());
+    }
+
+    /// Takes the user's own changes into the baseline, and records on disk that a command is about to run.
+    pub async fn admit<T>(self: &Arc<Self>, start: impl Future<Output = Result<(Killer, T)>>) -> Result<(Killer, T)> {
+        let _starting = self.starting.clone();
+        self.check().await?;
+        let (killer, rest) = start.await?;
+        let mut commands = lock(&self.commands);
+        commands.retain(Killer::is_running);
+        commands.push(killer.clone());
+        Ok((killer, rest))
+    }
+
+    pub async fn check(self: &Arc<Self>) -> Result<()> {
+        if lock(&self.wanted).is_empty() {
+            return Ok(());
+        }
+        let guards = self.clone();
+        off_thread(move || guards.check_now()).await
+    }
+
+    pub fn check_now(&self) -> Result<()> {
+        let mut patrols = lock(&self.patrols);
+        let wanted = lock(&self.wanted).clone();
+        for (root, skipped) in wanted {
+            if !patrols.iter().any(|patrol| patrol.root() == root) {
+                patrols.push(Patrol::new(
+                    Journal::open(&self.quarantine.store, &root, skipped).map_err(Error::Guard)?,
+                    true,
+                ));
+            }
+        }
+        // This is read before the notifications are, so that an idle verdict covers a command's last write.
+        let busy = Arc::strong_count(&self.starting) > 1 || lock(&self.commands).iter().any(Killer::is_running);
+        let then = if busy { Then::Busy } else { Then::Idle };
+        let roots: Vec<_> = patrols.iter().map(|patrol| patrol.root().to_owned()).collect();
+        let (mut findings, mut outcome) = (Findings::default(), Ok(()));
+        for patrol in patrols.iter_mut() {
+            outcome = outcome.and(patrol.check(then, &roots, &self.quarantine, &mut findings));
+        }
+        lock(&self.findings).merge(findings);
+        outcome.map_err(Error::Guard)
+    }
+
+    pub fn kill_commands(&self) {
+        lock(&self.commands).iter().for_each(Killer::kill);
+    }
+
+    pub fn take_findings(&self) -> Findings {
+        std::mem::take(&mut lock(&self.findings))
+    }
+}
+
+pub(crate) fn random_name(bytes: usize) -> io::Result<String> {
+    let mut random = vec![0; bytes];
+    getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(hex::encode(random))
+}

@@ -1,0 +1,42 @@
+//! The listening sockets of a network, from the kernel's tables in `/proc`.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::net::{IpAddr, SocketAddr};
+
+pub struct Listener {
+    pub address: SocketAddr,
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    pub inode: u64,
+}
+
+/// The TCP listeners in the network of `process`, which is an id or `self`.
+pub fn tcp(process: &str) -> io::Result<Vec<Listener>> {
+    let mut listeners = Vec::new();
+    for table in ["tcp", "tcp6"] {
+        let file = match File::open(format!("/proc/{process}/net/{table}")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && table == "tcp6" => continue,
+            opened => opened?,
+        };
+        for line in BufReader::new(file).lines().skip(1) {
+            let line = line?;
+            let fields: Vec<_> = line.split_whitespace().collect();
+            // Listeners come first, and the connections after them can be many.
+            let [_, address, _, "0A", _, _, _, _, _, inode, ..] = fields[..] else { break };
+            let parsed = parse_address(address).zip(inode.parse().ok());
+            let (address, inode) = parsed.ok_or(io::ErrorKind::InvalidData)?;
+            listeners.push(Listener { address, inode });
+        }
+    }
+    Ok(listeners)
+}
+
+/// The table prints an address as 32-bit words in the machine's own byte order.
+fn parse_address(text: &str) -> Option<SocketAddr> {
+    let (words, port) = text.split_once(':')?;
+    let words = hex::decode(words).ok()?;
+    let bytes: Vec<u8> = words.as_chunks().0.iter().flat_map(|&word| u32::from_be_bytes(word).to_ne_bytes()).collect();
+    let v4 = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
+    let ip = v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?;
+    Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}

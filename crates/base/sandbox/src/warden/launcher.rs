@@ -1,0 +1,32 @@
+//! Confines itself once, then forks a shepherd for each command, so that a command pays for no set-up.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use super::{Plan, shepherd};
+use crate::wire;
+
+/// Stdin is the door that xr knocks on, and stdout leads to the warden.
+pub fn run() -> io::Result<()> {
+    let warden = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
+    // SAFETY: both are this process's own standard descriptors; stderr is the null device.
+    unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
+    let _plan: Plan = wire::receive(&warden)?;
+    wire::reply(&warden, &Ok(()))?;
+    drop(warden);
+
+    // SAFETY: ignoring a signal installs no code. It makes the kernel reap the shepherds.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+    while let Ok((channel, fds)) = wire::next_caller(io::stdin()) {
+        // SAFETY: this process has one thread. If the fork fails, the caller sees its channel close.
+        if unsafe { libc::fork() } == 0 {
+            // SAFETY: as above. A shepherd must not hold the door open for a launcher that has died.
+            unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDIN_FILENO) };
+            return shepherd::run(channel, fds);
+        }
+    }
+    // The supervisor tells helpers from commands by their depth, so stay until the last shepherd has gone.
+    while !matches!(rustix::process::wait(rustix::process::WaitOptions::empty()), Err(rustix::io::Errno::CHILD)) {}
+    Ok(())
+}

@@ -1,0 +1,3 @@
+fn main() {
+    xr_sandbox::run_if_warden();
+}

@@ -1,0 +1,124 @@
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::sync::mpsc;
+use xr_sandbox::{ConnectRequest, Egress, Process, Sandbox, Spec, Stdin, Tier};
+
+pub const SECRET: &str = "canary-7f3a";
+pub const CONFINED: [Tier; 2] = [Tier::Namespaces, Tier::Landlock];
+pub const ALL: [Tier; 3] = [Tier::None, Tier::Namespaces, Tier::Landlock];
+
+/// A throwaway machine: `ws`, `home`, `state` and `outside`, with a canary in each but the first.
+pub struct World {
+    pub top: PathBuf,
+    pub spec: Spec,
+    _folder: tempfile::TempDir,
+}
+
+pub fn fixture_program() -> PathBuf {
+    std::env::var_os("XR_FIXTURE").map_or(env!("CARGO_BIN_EXE_xr-sandbox-fixture").into(), PathBuf::from)
+}
+
+impl World {
+    pub fn new(tier: Tier) -> Self {
+        println!("in the tier {tier}");
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        let at = |name| top.join(name);
+        let mut spec = Spec::new(tier, fixture_program(), at("ws"), at("home"), at("state"), at("state/scratch"));
+        spec.landlock_abi_cap = (tier == Tier::Landlock).then_some(4);
+        spec.env.insert("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into());
+        spec.env.insert("PROVIDER_KEY".into(), SECRET.into());
+        spec.env.insert("FIXTURE".into(), fixture_program().to_str().unwrap().into());
+        spec.granted_env.push("FIXTURE".into());
+        spec.readable.push(fixture_program());
+        let world = Self { top, spec, _folder: folder };
+        fs::create_dir(world.path("ws")).unwrap();
+        for canary in ["home/.ssh/id", "home/notes", "state/key", "outside/canary"] {
+            world.write(canary, SECRET);
+        }
+        world.write(
+            "home/.gitconfig",
+            "[user]\nname = Tester\nemail = tester@example.com\n[init]\ndefaultBranch = main\n",
+        );
+        world
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.top.join(relative)
+    }
+
+    pub fn write(&self, relative: &str, content: &str) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub fn read(&self, relative: &str) -> Option<String> {
+        fs::read_to_string(self.path(relative)).ok()
+    }
+
+    /// With every host refused.
+    pub async fn start(&self) -> Sandbox {
+        Sandbox::start(self.spec.clone(), mpsc::channel(1).0).await.unwrap()
+    }
+}
+
+/// A gate that sends `allowed.test` to loopback and refuses every other host.
+pub fn gate() -> Egress {
+    let (egress, mut requests) = mpsc::channel::<ConnectRequest>(4);
+    tokio::spawn(async move {
+        while let Some(ConnectRequest { host, port, reply, .. }) = requests.recv().await {
+            let verdict =
+                if host == "allowed.test" { Ok(vec![([127, 0, 0, 1], port).into()]) } else { Err("not listed".into()) };
+            reply.send(verdict).unwrap();
+        }
+    });
+    egress
+}
+
+pub async fn spawn(sandbox: &Sandbox, command: &str) -> Process {
+    sandbox.spawn(command, Path::new("."), Stdin::Null).await.unwrap()
+}
+
+/// Whether the command succeeded, and its output.
+pub async fn run(sandbox: &Sandbox, command: &str) -> (bool, String) {
+    let mut process = spawn(sandbox, command).await;
+    let mut output = Vec::new();
+    let status = loop {
+        tokio::select! {
+            status = process.exit.wait() => break status.unwrap(),
+            Ok(1..) = process.output.read_buf(&mut output) => {}
+        }
+    };
+    output.extend(process.output.take_buffered().unwrap());
+    (status.success(), String::from_utf8_lossy(&output).trim_end().to_owned())
+}
+
+pub async fn passes(sandbox: &Sandbox, command: &str) -> String {
+    let (succeeded, output) = run(sandbox, command).await;
+    assert!(succeeded, "`{command}` failed: {output}\n{:?}", sandbox.take_blocked());
+    output
+}
+
+pub async fn fails(sandbox: &Sandbox, command: &str) -> String {
+    let (succeeded, output) = run(sandbox, command).await;
+    assert!(!succeeded && !output.contains(SECRET), "`{command}` got through: {output}");
+    assert!(!output.contains("command not found"), "`{command}` tested nothing: {output}");
+    output
+}
+
+/// Waits for something that must happen. The limit only keeps a failure from hanging.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    for _ in 0..3000 {
+        if holds().await {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    panic!("never happened: {what}");
+}
