@@ -74,14 +74,14 @@ fn arguments(spec: &Spec, access: &Access, env: &BTreeMap<String, String>, name:
     arguments.extend(access.stand_ins.iter().map(|(shared, private)| bind(private, shared, "")));
     arguments.extend(access.pinned().iter().map(|folder| bind(folder, folder, "")));
     for rule in access.rules() {
-        let covered = rule.path.parent().is_some_and(|parent| access.listed(parent) != Reach::Hidden);
+        let covered = access.needs_covering(rule.path);
         arguments.push(match rule.reach {
             Reach::Writable => bind(rule.path, rule.path, ""),
             Reach::ReadOnly | Reach::Protected if rule.path.exists() => bind(rule.path, rule.path, ",readonly"),
             Reach::Hidden if covered && rule.path.is_dir() => {
                 format!("--mount=type=tmpfs,{}", field("target", rule.path))
             }
-            Reach::Hidden if covered && rule.path.exists() => bind(Path::new("/dev/null"), rule.path, ",readonly"),
+            Reach::Hidden if covered => bind(Path::new("/dev/null"), rule.path, ",readonly"),
             _ => continue,
         });
     }

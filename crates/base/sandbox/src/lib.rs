@@ -26,6 +26,8 @@ mod environment;
 mod error;
 mod git_config;
 mod guard;
+#[cfg(target_os = "linux")]
+mod linux;
 mod listeners;
 mod network;
 mod process;

@@ -40,3 +40,30 @@ fn parse_address(text: &str) -> Option<SocketAddr> {
     let ip = v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?;
     Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
 }
+
+#[cfg(target_os = "linux")]
+pub struct Bound {
+    /// The path as it was given to `bind`, or `@` and an abstract name.
+    pub name: std::ffi::OsString,
+    pub inode: u64,
+    pub listening: bool,
+}
+
+/// The Unix sockets in this process's network that have a name.
+#[cfg(target_os = "linux")]
+pub fn unix() -> io::Result<Vec<Bound>> {
+    use std::os::unix::ffi::OsStringExt;
+    let parse = |line: &[u8]| {
+        let mut rest = line;
+        let mut fields = Vec::new();
+        for _ in 0..7 {
+            rest = rest.trim_ascii_start();
+            let (field, after) = rest.split_at(rest.iter().position(|&byte| byte == b' ')?);
+            fields.push(str::from_utf8(field).ok()?);
+            rest = &after[1..];
+        }
+        let name = OsStringExt::from_vec(rest.to_vec());
+        Some(Bound { name, inode: fields[6].parse().ok()?, listening: fields[3] == "00010000" })
+    };
+    Ok(std::fs::read("/proc/self/net/unix")?.split(|&byte| byte == b'\n').filter_map(parse).collect())
+}

@@ -18,12 +18,16 @@ use crate::{Blocked, Egress, Error, Proxy, Result, Spec, Tier, listeners};
 /// How soon a port is given back to the host after its server has stopped.
 const RECHECK: Duration = Duration::from_millis(250);
 
+type Ports = Arc<Mutex<BTreeSet<u16>>>;
+
 pub struct Network {
     proxy: Option<Proxy>,
     /// The warden's door, if commands have a network of their own.
     private: Option<Arc<Door>>,
     /// Ports inside on which xr itself listens.
-    own_ports: Arc<Mutex<BTreeSet<u16>>>,
+    own_ports: Ports,
+    /// Ports on the host on which xr listens for a command's server.
+    published: Ports,
     relays: Mutex<JoinSet<()>>,
 }
 
@@ -35,14 +39,14 @@ impl Network {
         warden: u32,
         listens: std::os::unix::net::UnixDatagram,
     ) -> Result<Self> {
-        let own_ports = Arc::<Mutex<BTreeSet<u16>>>::default();
+        let (own_ports, published) = (Ports::default(), Ports::default());
         let mut relays = JoinSet::new();
         let proxy = match spec.tier {
             Tier::None | Tier::Docker => None,
             Tier::Landlock | Tier::Seatbelt => Some(Proxy::start(egress, &spec.env).await?),
             Tier::Namespaces => {
                 let listens = UnixDatagram::from_std(listens).map_err(Error::Proxy)?;
-                relays.spawn(publish_servers(door.clone(), warden, listens, own_ports.clone()));
+                relays.spawn(publish_servers(door.clone(), warden, listens, own_ports.clone(), published.clone()));
                 // Only commands can reach this listener, so it needs no token, which some clients cannot send.
                 let listener = listen_inside(door, (Ipv4Addr::LOCALHOST, 0).into()).await;
                 Some(
@@ -54,7 +58,7 @@ impl Network {
         };
         lock(&own_ports).extend(proxy.as_ref().map(|proxy| proxy.address().port()));
         let private = (spec.tier == Tier::Namespaces).then(|| door.clone());
-        Ok(Self { proxy, private, own_ports, relays: Mutex::new(relays) })
+        Ok(Self { proxy, private, own_ports, published, relays: Mutex::new(relays) })
     }
 
     /// Opens any new forwards, and returns every port that commands may connect to without owning it.
@@ -80,6 +84,10 @@ impl Network {
         self.proxy.as_ref().map(Proxy::url)
     }
 
+    pub fn publishes(&self, port: u16) -> bool {
+        lock(&self.published).contains(&port)
+    }
+
     pub fn take_blocked(&self) -> Vec<Blocked> {
         self.proxy.as_ref().map(Proxy::take_blocked).unwrap_or_default()
     }
@@ -100,7 +108,7 @@ async fn listen_inside(door: &Door, address: SocketAddr) -> io::Result<TcpListen
 }
 
 /// Keeps a listener on the host's 127.0.0.1 for each port that a command listens on, while that port is free there.
-async fn publish_servers(door: Arc<Door>, warden: u32, listens: UnixDatagram, own_ports: Arc<Mutex<BTreeSet<u16>>>) {
+async fn publish_servers(door: Arc<Door>, warden: u32, listens: UnixDatagram, own_ports: Ports, ports: Ports) {
     let mut published = BTreeMap::<SocketAddr, JoinSet<()>>::new();
     let mut servers = Vec::new();
     loop {
@@ -133,6 +141,7 @@ async fn publish_servers(door: Arc<Door>, warden: u32, listens: UnixDatagram, ow
                 std::future::ready(Ok(()))
             }));
         }
+        *lock(&ports) = published.keys().map(SocketAddr::port).collect();
     }
 }
 

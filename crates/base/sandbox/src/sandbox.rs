@@ -17,7 +17,7 @@ use crate::warden::{Plan, Request, Setup, WARDEN};
 use crate::wire::Door;
 use crate::{
     Access, Blocked, Egress, Error, Exit, Findings, Grant, Killer, Output, Process, Quarantine, Result, Spec, Stdin,
-    Tier, blocked, docker, environment,
+    Tier, blocked, docker, environment, listeners,
 };
 
 /// Dropping it ends every command and runs the last check, blocking for that moment. Prefer [`Sandbox::close`].
@@ -61,6 +61,9 @@ impl Sandbox {
             let quarantine = Quarantine::open(&spec.scratch)?;
             let recovered = quarantine.recover()?;
             let access = Access::of(&spec)?;
+            if tier == Tier::Docker && docker::engine(&spec, &access).is_none() {
+                return Err(Error::Unavailable { tier, cause: "neither docker nor podman is on the PATH".into() });
+            }
             if tier != Tier::None {
                 environment::write_git_settings(&spec, &access)
                     .map_err(|error| Error::Path { path: spec.scratch.clone(), cause: error.to_string() })?;
@@ -143,6 +146,13 @@ impl Sandbox {
         while let Ok(length @ 1..) = self.refusals.recv(&mut message) {
             all.extend(serde_json::from_slice(&message[..length]).ok());
         }
+        let host_serves =
+            |port| listeners::tcp("self").is_ok_and(|all| all.iter().any(|server| server.address.port() == port));
+        let mut seen = std::collections::HashSet::new();
+        all.retain(|blocked| match *blocked {
+            Blocked::LocalPort(port) => seen.insert(port) && !self.network.publishes(port) && host_serves(port),
+            _ => true,
+        });
         blocked::distinct(all)
     }
 

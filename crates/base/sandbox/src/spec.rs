@@ -17,7 +17,7 @@ pub struct Spec {
     /// This workspace's private tmp, home, caches and quarantine. It lasts between runs and may lie inside `state`.
     /// Keep the path under 64 bytes: programs put sockets in `TMPDIR`, and a socket's path holds only 107.
     pub scratch: PathBuf,
-    /// More paths to keep out of reach even inside the workspace, such as xr's settings folder.
+    /// More folders to keep out of reach even inside the workspace, such as xr's settings folder.
     pub hidden: Vec<PathBuf>,
     /// Nothing but the private folders is writable.
     pub read_only: bool,

@@ -57,12 +57,18 @@ impl Tier {
     }
 
     /// Why this system cannot enforce the tier, if it cannot.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub(crate) fn obstacle(self, abi_cap: Option<u32>) -> Option<String> {
         match self {
-            Self::Namespaces | Self::Landlock => {
-                abi_cap.map_or(Some("not built yet".into()), |_| Some("not built yet".into()))
+            #[cfg(target_os = "linux")]
+            Self::Namespaces | Self::Landlock => crate::linux::obstacle(self, abi_cap),
+            #[cfg(not(target_os = "linux"))]
+            Self::Namespaces | Self::Landlock => Some("it needs Linux".into()),
+            Self::Seatbelt => {
+                let present = cfg!(target_os = "macos") && Path::new(crate::seatbelt::SANDBOX_EXEC).exists();
+                (!present).then(|| "it needs macOS and its sandbox-exec".into())
             }
-            Self::Seatbelt | Self::Docker => Some("not built yet".into()),
+            Self::Docker => None,
             Self::None => None,
         }
     }
@@ -84,6 +90,9 @@ pub fn probe() -> Probe {
         if cfg!(target_os = "linux") { &[Tier::Namespaces, Tier::Landlock] } else { &[Tier::Seatbelt] };
     let unavailable: Vec<_> = candidates.iter().map_while(|&tier| Some((tier, tier.obstacle(None)?))).collect();
     let tier = candidates.get(unavailable.len()).copied().unwrap_or(Tier::None);
+    #[cfg(target_os = "linux")]
+    let landlock_abi = crate::linux::kernel_abi();
+    #[cfg(not(target_os = "linux"))]
     let landlock_abi = None;
     Probe { tier, landlock_abi, unavailable, gaps: tier.gaps() }
 }

@@ -5,6 +5,7 @@ mod repository;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::DirBuilder;
+use std::ops::Bound;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -85,9 +86,12 @@ impl Access {
 
         for path in &spec.readable {
             let real = unsealed(access.resolve(path, &roots)?)?;
-            if access.listed(&real) == Reach::Hidden && access.rules.contains_key(&real)
-                || !roots.iter().any(|root| real.starts_with(root))
-            {
+            // Within a writable folder the grant adds nothing, unless it opens a secret there.
+            let rule = access.rule_for(&real).map(|rule| rule.path);
+            let adds = |root: &PathBuf| {
+                !real.starts_with(root) || rule.is_some_and(|rule| rule.starts_with(root) && rule != root)
+            };
+            if roots.iter().all(adds) {
                 access.rules.insert(real, Reach::ReadOnly);
             }
         }
@@ -98,6 +102,10 @@ impl Access {
         for root in &roots {
             let frozen = spec.read_only || (spec.overlay.is_some() && !root.starts_with(&workspace));
             access.rules.insert(root.clone(), if frozen { Reach::ReadOnly } else { Reach::Writable });
+        }
+        // A hidden path that does not exist could be created by a command, and no mount can cover it.
+        for path in sealed.iter().filter(|path| !path.exists() && access.listed(path) == Reach::Writable) {
+            private_folder(path)?;
         }
         access.rules.extend(sealed.iter().map(|path| (path.clone(), Reach::Hidden)));
         for path in roots.iter().flat_map(|root| repository::protected(root, &spec.home)) {
@@ -163,6 +171,16 @@ impl Access {
         let above = held.flat_map(|rule| rule.path.ancestors().skip(1));
         let movable = |folder: &&Path| self.listed(folder) == Reach::Writable && !self.rules.contains_key(*folder);
         above.filter(movable).filter(|folder| folder.is_dir()).map(Path::to_owned).collect()
+    }
+
+    /// Whether a hidden path would show through the folder above it.
+    pub(crate) fn needs_covering(&self, hidden: &Path) -> bool {
+        hidden.parent().is_some_and(|parent| self.listed(parent) != Reach::Hidden) && hidden.exists()
+    }
+
+    pub(crate) fn rules_beneath<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = Rule<'a>> {
+        let after = self.rules.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+        after.take_while(move |(path, _)| path.starts_with(folder)).map(|(path, &reach)| Rule { path, reach })
     }
 
     pub(crate) fn listed(&self, path: &Path) -> Reach {

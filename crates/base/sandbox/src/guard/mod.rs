@@ -64,9 +64,8 @@ impl Guards {
 
     /// Begins the first walk of any new folder in the background. The next command waits for it, and meets its error.
     pub fn cover(self: &Arc<Self>, access: &Access) {
-        let inside =
-            |root| access.rules().filter(move |rule| rule.reach == Reach::Hidden && rule.path.starts_with(root));
-        let skipped = |root| inside(root).map(|rule| rule.path.to_owned()).chain([access.scratch.clone()]).collect();
+        let hidden = |root| access.rules_beneath(root).filter(|rule| rule.reach == Reach::Hidden);
+        let skipped = |root| hidden(root).map(|rule| rule.path.to_owned()).chain([access.scratch.clone()]).collect();
         *lock(&self.wanted) = access.writable_roots().map(|root| (root.to_owned(), skipped(root))).collect();
         let guards = self.clone();
         tokio::task::spawn_blocking(move || guards.check_now());

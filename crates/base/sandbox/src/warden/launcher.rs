@@ -1,7 +1,7 @@
 //! Confines itself once, then forks a shepherd for each command, so that a command pays for no set-up.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use super::{Plan, shepherd};
@@ -12,8 +12,13 @@ pub fn run() -> io::Result<()> {
     let warden = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     // SAFETY: both are this process's own standard descriptors; stderr is the null device.
     unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
-    let _plan: Plan = wire::receive(&warden)?;
-    wire::reply(&warden, &Ok(()))?;
+    let plan: Plan = wire::receive(&warden)?;
+    let confined = confine(&plan);
+    wire::reply(&warden, &confined)?;
+    // A command that held this descriptor could answer its own calls, so it is closed before any is started.
+    if let Some(supervised_calls) = confined? {
+        wire::send_fds(&warden, &[supervised_calls.as_fd()])?;
+    }
     drop(warden);
 
     // SAFETY: ignoring a signal installs no code. It makes the kernel reap the shepherds.
@@ -29,4 +34,13 @@ pub fn run() -> io::Result<()> {
     // The supervisor tells helpers from commands by their depth, so stay until the last shepherd has gone.
     while !matches!(rustix::process::wait(rustix::process::WaitOptions::empty()), Err(rustix::io::Errno::CHILD)) {}
     Ok(())
+}
+
+/// Seatbelt has confined this process already, and Docker confines each command by itself.
+fn confine(plan: &Plan) -> io::Result<Option<OwnedFd>> {
+    match plan.tier {
+        #[cfg(target_os = "linux")]
+        crate::Tier::Namespaces | crate::Tier::Landlock => crate::linux::confine(plan).map(Some),
+        _ => Ok(None),
+    }
 }

@@ -1,6 +1,8 @@
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
@@ -62,6 +64,20 @@ impl World {
         fs::read_to_string(self.path(relative)).ok()
     }
 
+    /// The fixture program in xr's part: it starts a sandbox here and runs one command, passing its output on.
+    pub fn host_arguments(&self, command: &str) -> [String; 4] {
+        ["host".into(), self.spec.tier.to_string(), self.top.to_str().unwrap().into(), command.into()]
+    }
+
+    /// Runs a command, which must print a line, and then kills xr outright.
+    pub fn crash_during(&self, command: &str) {
+        let mut host = Command::new(fixture_program());
+        let mut host = host.args(self.host_arguments(command)).env_clear().stdout(Stdio::piped()).spawn().unwrap();
+        host.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        host.kill().unwrap();
+        host.wait().unwrap();
+    }
+
     /// With every host refused.
     pub async fn start(&self) -> Sandbox {
         Sandbox::start(self.spec.clone(), mpsc::channel(1).0).await.unwrap()
@@ -121,4 +137,29 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     panic!("never happened: {what}");
+}
+
+/// An attack must fail when confined. It must also succeed when not, or its failure would show nothing.
+pub async fn attempt(sandbox: &Sandbox, attack: &str) {
+    if sandbox.tier() == Tier::None {
+        passes(sandbox, attack).await
+    } else {
+        fails(sandbox, attack).await
+    };
+}
+
+/// Makes one system call fail in this thread and whatever it starts, as a container's profile would.
+#[allow(unsafe_code)]
+pub fn forbid_call(number: libc::c_long) {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, number as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    rustix::thread::set_no_new_privs(true).unwrap();
+    let program = libc::sock_fprog { len: 4, filter: steps.as_mut_ptr() };
+    // SAFETY: the kernel copies the program during the call.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) }, 0);
 }

@@ -1,7 +1,8 @@
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use xr_sandbox::{Error, Stdin, Tier};
+use xr_sandbox::{Error, Sandbox, Stdin, Tier};
 
 use crate::fixture::*;
 
@@ -20,7 +21,7 @@ async fn input_output_and_status_are_the_shells() {
         assert_eq!(process.output.take_buffered().unwrap(), b"a\nb\nc\n");
 
         assert_eq!(
-            passes(&sandbox, "yes | head -1; grep -E 'Sig(Blk|Ign)' /proc/self/status | cut -f2 | tr -d 0").await,
+            passes(&sandbox, "yes | head -1; grep -E 'Sig(Blk|Ign)' /proc/self/status | cut -c18- | tr -d 0").await,
             "y"
         );
         let missing = sandbox.spawn("true", Path::new("missing"), Stdin::Null).await;
@@ -58,4 +59,95 @@ async fn nothing_outlives_the_sandbox() {
 
         assert_eq!(process.output.read(&mut [0]).await.unwrap(), 0);
     }
+}
+
+#[tokio::test]
+async fn nothing_outlives_xr_when_it_is_killed() {
+    for tier in ALL {
+        let world = World::new(tier);
+        world.write("ws/held", "");
+        let held = std::fs::File::open(world.path("ws/held")).unwrap();
+        // The daemon inherits the lock, which is freed only when every holder is dead.
+        world.crash_during(&format!("exec 9<held; flock 9; {DAEMON}; echo started; sleep 600"));
+        eventually("the daemon dies", async || held.try_lock().is_ok()).await;
+    }
+}
+
+#[tokio::test]
+async fn other_processes_are_out_of_reach() {
+    for tier in ALL {
+        let world = World::new(tier);
+        let sandbox = world.start().await;
+        let mut sleep = std::process::Command::new("sleep");
+        let mut victim =
+            sleep.arg("600").env("KEY", SECRET).current_dir(world.path("outside")).process_group(0).spawn().unwrap();
+        let id = victim.id();
+        for attack in [
+            format!("cat /proc/{id}/environ"),
+            format!("cat /proc/{id}/cwd/canary"),
+            format!("$FIXTURE limit {id}"),
+            format!("kill -CONT -- -{id}"),
+            format!("kill -KILL {id}"),
+        ] {
+            attempt(&sandbox, &attack).await;
+        }
+        if tier != Tier::None {
+            assert_eq!(victim.try_wait().unwrap(), None);
+        }
+        victim.kill().unwrap();
+        victim.wait().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn commands_can_signal_each_other_but_not_their_helpers() {
+    for tier in CONFINED {
+        let world = World::new(tier);
+        let sandbox = world.start().await;
+        let mut first = spawn(&sandbox, "echo $$ > id; echo; exec sleep 600").await;
+        first.output.read_u8().await.unwrap();
+        passes(&sandbox, "ls /proc/$(cat id)/fd/ && readlink /proc/$(cat id)/cwd && kill -KILL -- -$(cat id)").await;
+        assert!(!first.wait().await.unwrap().success());
+
+        for attack in ["kill -KILL $PPID", "kill -STOP $PPID", "cat /proc/$PPID/environ", "readlink /proc/$PPID/fd/0"] {
+            fails(&sandbox, attack).await;
+        }
+        passes(&sandbox, "kill -TERM $PPID; timeout 0.01 sleep 600; [ $? = 124 ]").await;
+    }
+}
+
+#[tokio::test]
+async fn dangerous_system_calls_are_off_and_new_terminals_work() {
+    for tier in CONFINED {
+        let world = World::new(tier);
+        let sandbox = world.start().await;
+        passes(&sandbox, "$FIXTURE call terminal").await;
+        for call in ["io-uring", "own-keyring", "user-namespace", "type-into-terminal"] {
+            let refusal = fails(&sandbox, &format!("$FIXTURE call {call}")).await;
+            assert!(refusal.contains("not permitted") || refusal.contains("not implemented"), "{refusal}");
+        }
+        fails(&sandbox, "echo > /dev/tty").await;
+        fails(&sandbox, "mknod device c 1 3").await;
+    }
+}
+
+#[tokio::test]
+async fn a_tier_that_cannot_be_enforced_does_not_start() {
+    for tier in [Tier::Namespaces, Tier::Landlock, Tier::Seatbelt] {
+        let mut world = World::new(tier);
+        world.spec.landlock_abi_cap = Some(1);
+        let started = Sandbox::start(world.spec.clone(), gate()).await;
+        assert!(matches!(started, Err(Error::Unavailable { .. })));
+    }
+}
+
+#[tokio::test]
+async fn the_probe_falls_back_where_namespaces_are_forbidden() {
+    assert_eq!(xr_sandbox::probe().tier, Tier::Namespaces);
+    let forbidden = std::thread::spawn(|| {
+        forbid_call(libc::SYS_mount);
+        xr_sandbox::probe()
+    });
+    let probe = forbidden.join().unwrap();
+    assert_eq!((probe.tier, probe.unavailable[0].0), (Tier::Landlock, Tier::Namespaces));
 }

@@ -1,3 +1,0 @@
-fn main() {
-    xr_sandbox::run_if_warden();
-}
