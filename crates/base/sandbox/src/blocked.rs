@@ -36,6 +36,9 @@ pub enum Blocked {
 impl fmt::Display for Blocked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Path(path) if path.starts_with("/tmp") => {
+                write!(f, "{} is outside the sandbox; temporary files go in $TMPDIR", path.display())
+            }
             Self::Path(path) => write!(f, "{} is outside the sandbox", path.display()),
             Self::Write(path) => write!(f, "{} is read-only in the sandbox", path.display()),
             Self::Protected(path) => write!(f, "{} is protected: it would run outside the sandbox", path.display()),
@@ -65,7 +68,7 @@ pub(crate) fn infer(output: &str, cwd: &Path, access: &Access) -> Vec<Blocked> {
             // A line may open with the program's own path; the one that it complains of comes last.
             let mut words = line.rsplit(|c: char| c.is_whitespace() || "'\"`‘’:,()".contains(c));
             let Some(word) = words.find(|word| word.contains('/') || word.starts_with('.')) else { continue };
-            let path = access.host_path(&crate::access::normalize(&cwd.join(word)));
+            let path = meant(crate::access::normalize(&cwd.join(word)), access);
             match access.reach(&path) {
                 Reach::Hidden if !path.starts_with("/proc") && !path.starts_with("/sys") => {
                     found.push(Blocked::Path(path));
@@ -77,6 +80,14 @@ pub(crate) fn infer(output: &str, cwd: &Path, access: &Access) -> Vec<Blocked> {
         }
     }
     distinct(found)
+}
+
+/// A file that is missing from the private home or tmp, but is in the real one, was most likely the real one.
+fn meant(named: PathBuf, access: &Access) -> PathBuf {
+    let seen = access.host_path(&named);
+    let real =
+        named.strip_prefix(access.scratch.join("home")).map_or_else(|_| named.clone(), |rest| access.home.join(rest));
+    if !seen.exists() && real.exists() { real } else { seen }
 }
 
 pub(crate) fn distinct(all: impl IntoIterator<Item = Blocked>) -> Vec<Blocked> {

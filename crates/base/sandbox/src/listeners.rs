@@ -4,14 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 
-pub struct Listener {
-    pub address: SocketAddr,
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    pub inode: u64,
-}
-
 /// The TCP listeners in the network of `process`, which is an id or `self`.
-pub fn tcp(process: &str) -> io::Result<Vec<Listener>> {
+pub fn tcp(process: &str) -> io::Result<Vec<SocketAddr>> {
     let mut listeners = Vec::new();
     for table in ["tcp", "tcp6"] {
         let file = match File::open(format!("/proc/{process}/net/{table}")) {
@@ -22,10 +16,8 @@ pub fn tcp(process: &str) -> io::Result<Vec<Listener>> {
             let line = line?;
             let fields: Vec<_> = line.split_whitespace().collect();
             // Listeners come first, and the connections after them can be many.
-            let [_, address, _, "0A", _, _, _, _, _, inode, ..] = fields[..] else { break };
-            let parsed = parse_address(address).zip(inode.parse().ok());
-            let (address, inode) = parsed.ok_or(io::ErrorKind::InvalidData)?;
-            listeners.push(Listener { address, inode });
+            let [_, address, _, "0A", ..] = fields[..] else { break };
+            listeners.push(parse_address(address).ok_or(io::ErrorKind::InvalidData)?);
         }
     }
     Ok(listeners)

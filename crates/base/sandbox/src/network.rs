@@ -117,21 +117,21 @@ async fn publish_servers(door: Arc<Door>, warden: u32, listens: UnixDatagram, ow
             () = tokio::time::sleep(RECHECK), if !servers.is_empty() => {}
         }
         servers = listeners::tcp(&warden.to_string()).unwrap_or_default();
-        servers.retain(|server| !lock(&own_ports).contains(&server.address.port()));
-        published.retain(|address, _| servers.iter().any(|server| server.address == *address));
-        for server in &servers {
-            if published.contains_key(&server.address) {
+        servers.retain(|server| !lock(&own_ports).contains(&server.port()));
+        published.retain(|address, _| servers.contains(address));
+        for &server in &servers {
+            if published.contains_key(&server) {
                 continue;
             }
-            let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, server.address.port())).await else { continue };
-            let mut inside = server.address;
+            let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, server.port())).await else { continue };
+            let mut inside = server;
             match inside.ip() {
                 IpAddr::V4(Ipv4Addr::UNSPECIFIED) => inside.set_ip(Ipv4Addr::LOCALHOST.into()),
                 IpAddr::V6(Ipv6Addr::UNSPECIFIED) => inside.set_ip(Ipv6Addr::LOCALHOST.into()),
                 _ => {}
             }
             let door = door.clone();
-            published.entry(server.address).or_default().spawn(accept_each(listener, move |client| {
+            published.entry(server).or_default().spawn(accept_each(listener, move |client| {
                 let door = door.clone();
                 // A server may stop listening while its last answer is still on the way, so relays are detached.
                 // They end with their connection, and so with the sandbox.

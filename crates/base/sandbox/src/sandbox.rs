@@ -146,8 +146,7 @@ impl Sandbox {
         while let Ok(length @ 1..) = self.refusals.recv(&mut message) {
             all.extend(serde_json::from_slice(&message[..length]).ok());
         }
-        let host_serves =
-            |port| listeners::tcp("self").is_ok_and(|all| all.iter().any(|server| server.address.port() == port));
+        let host_serves = |port| listeners::tcp("self").is_ok_and(|all| all.iter().any(|server| server.port() == port));
         let mut seen = std::collections::HashSet::new();
         all.retain(|blocked| match *blocked {
             Blocked::LocalPort(port) => seen.insert(port) && !self.network.publishes(port) && host_serves(port),

@@ -45,6 +45,11 @@ const HOME_CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker .netrc .np
     .config/git/credentials .config/op .config/rclone .config/google-chrome .config/chromium .config/BraveSoftware \
     .local/share/keyrings .local/share/opencode Library/Keychains Library/Cookies";
 
+/// What a login, a shell or git would act on. It matters when HOME is writable.
+const HOME_STARTUP: &str = ".profile .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .zshrc .zshenv \
+    .zprofile .zlogin .ssh .gitconfig .config/git .config/fish .config/autostart .config/systemd .cargo/config.toml \
+    Library/LaunchAgents";
+
 /// Where a machine keeps its own secrets, and how deep to look for files that not everyone may read.
 const SYSTEM_SETTINGS: [(&str, u32); 3] = [("/etc", 8), ("/usr/local/etc", 8), ("/opt", 3)];
 
@@ -62,6 +67,10 @@ pub const CA_VARIABLES: [&str; 9] = [
 
 fn each<'a>(folder: &'a Path, names: &'static str) -> impl Iterator<Item = PathBuf> + 'a {
     names.split_whitespace().map(|name| folder.join(name))
+}
+
+pub fn startup_files(home: &Path) -> impl Iterator<Item = PathBuf> {
+    each(home, HOME_STARTUP)
 }
 
 pub fn system() -> impl Iterator<Item = PathBuf> {

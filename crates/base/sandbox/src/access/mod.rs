@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use defaults::{CA_VARIABLES, toolchain_homes};
+pub(crate) use defaults::{CA_VARIABLES, startup_files, toolchain_homes};
 
 use crate::{Error, Result, Spec, Tier, guard};
 
@@ -42,6 +42,7 @@ pub struct Access {
     pub(crate) sockets: Vec<PathBuf>,
     pub(crate) workspace: PathBuf,
     pub(crate) scratch: PathBuf,
+    pub(crate) home: PathBuf,
 }
 
 impl Access {
@@ -57,6 +58,7 @@ impl Access {
             sockets: Vec::new(),
             workspace: workspace.clone(),
             scratch: scratch.clone(),
+            home: spec.home.canonicalize().unwrap_or_else(|_| spec.home.clone()),
         };
         let mut sealed = vec![state, scratch.clone()];
         sealed.extend(spec.overlay.as_deref().map(private_folder).transpose()?);
@@ -108,7 +110,8 @@ impl Access {
             private_folder(path)?;
         }
         access.rules.extend(sealed.iter().map(|path| (path.clone(), Reach::Hidden)));
-        for path in roots.iter().flat_map(|root| repository::protected(root, &spec.home)) {
+        let startup: Vec<_> = startup_files(&access.home).map(|path| path.canonicalize().unwrap_or(path)).collect();
+        for path in roots.iter().flat_map(|root| repository::protected(root)).chain(startup) {
             if access.listed(&path) == Reach::Writable {
                 access.rules.entry(path).or_insert(Reach::Protected);
             }

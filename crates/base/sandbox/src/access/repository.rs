@@ -4,10 +4,6 @@ use std::path::{Path, PathBuf};
 
 use crate::{git_config, guard};
 
-/// Files in HOME that a login, a shell or git would run.
-const HOME_STARTUP: &str = ".profile .bashrc .bash_profile .bash_login .bash_logout .zshrc .zshenv .zprofile \
-    .gitconfig .config/git .config/fish .config/autostart .config/systemd .cargo/config.toml Library/LaunchAgents";
-
 /// The git folder of a linked worktree or a submodule, when it lies outside the writable folders.
 ///
 /// A command can rewrite `.git`, so the folder counts only if it names this workspace in return.
@@ -31,13 +27,12 @@ pub fn shared_git_folder(workspace: &Path, writable: &[PathBuf]) -> Option<PathB
 }
 
 /// The existing hooks and settings at the top of a writable folder. Deeper ones are left to the planting guard.
-pub fn protected(root: &Path, home: &Path) -> Vec<PathBuf> {
+pub fn protected(root: &Path) -> Vec<PathBuf> {
     let git = if guard::is_git_folder(root) { root.to_owned() } else { root.join(".git") };
     let mut paths: Vec<_> = guard::settings_names().map(|name| root.join(name)).collect();
     paths.push(if git.is_file() { git.clone() } else { git.join("hooks") });
     let settings = git_config::read(&git.join("config")).and_then(|text| git_config::parse(&text));
     paths.extend(git_config::referenced_paths(&settings.unwrap_or_default(), &git));
-    paths.extend(HOME_STARTUP.split_whitespace().map(|name| home.join(name)));
     let existing = paths.iter().filter_map(|path| path.canonicalize().ok());
     existing.filter(|path| path.starts_with(root) && path != root && !path.ends_with(".git/config")).collect()
 }

@@ -93,8 +93,9 @@ impl<'a> Visit<'a> {
             }
             let entries = match std::fs::read_dir(&folder) {
                 Ok(entries) if !folder.is_symlink() => entries,
-                // What is still closed is another user's, and closed to commands too.
-                Err(error) if !Errno::from_io_error(&error).is_some_and(is_absence) => {
+                Err(error)
+                    if !Errno::from_io_error(&error).is_some_and(|error| is_absence(error, || fs::lstat(&folder))) =>
+                {
                     return Err(error).during(folder.display());
                 }
                 _ => continue,
@@ -115,7 +116,7 @@ impl<'a> Visit<'a> {
         let (parent, name) = split(path)?;
         let Some(folder) = self.open_folder(parent, Mode::XUSR, false)? else { return Ok(None) };
         let stat = match fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(error) if is_absence(error) => return Ok(None),
+            Err(error) if is_absence(error, || fs::fstat(&folder)) => return Ok(None),
             stat => stat?,
         };
         let opaque = Entry::Opaque { inode: stat.st_ino };
@@ -188,7 +189,7 @@ impl<'a> Visit<'a> {
                 Err(Errno::NOTDIR | Errno::LOOP) if create => {
                     return displace(&folder, name).and_then(|()| self.open_folder(path, needed, true));
                 }
-                Err(error) if is_absence(error) => return Ok(None),
+                Err(error) if is_absence(error, || fs::fstat(&folder)) => return Ok(None),
                 opened => opened?,
             };
             self.unlock(&folder, name, needed)?;
@@ -216,8 +217,10 @@ impl Drop for Visit<'_> {
     }
 }
 
-fn is_absence(error: Errno) -> bool {
-    matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS)
+/// Another user's closed folder is closed to commands too. One of ours was closed again under our hands.
+fn is_absence(error: Errno, folder: impl FnOnce() -> rustix::io::Result<fs::Stat>) -> bool {
+    let is_foreign = || folder().is_ok_and(|stat| stat.st_uid != rustix::process::geteuid().as_raw());
+    matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP) || (error == Errno::ACCESS && is_foreign())
 }
 
 fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {

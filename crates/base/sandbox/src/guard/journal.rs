@@ -15,17 +15,24 @@ use sha2::{Digest, Sha256};
 
 use super::disk::Entry;
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Area {
+    pub root: PathBuf,
+    /// Folders that are not the user's files: hidden ones, and the private ones.
+    pub skipped: Vec<PathBuf>,
+    /// Paths that are guarded for where they are, not for their names.
+    pub startup_files: Vec<PathBuf>,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Saved {
-    root: PathBuf,
-    skipped: Vec<PathBuf>,
+    area: Area,
     /// A command chooses these names, so they need not be UTF-8.
     baseline: Vec<(OsString, Entry)>,
 }
 
 pub struct Journal {
-    pub root: PathBuf,
-    pub skipped: Vec<PathBuf>,
+    pub area: Area,
     pub baseline: BTreeMap<PathBuf, Entry>,
     folder: PathBuf,
     /// The lock file's length counts the saves, which tells a run cheaply that another has saved.
@@ -42,10 +49,14 @@ pub struct Turn {
 }
 
 impl Journal {
-    pub fn open(store: &Path, root: &Path, skipped: Vec<PathBuf>) -> io::Result<Self> {
-        let folder = store.join("roots").join(hex::encode(&Sha256::digest(root.as_os_str().as_bytes())[..12]));
+    pub fn open(store: &Path, area: Area) -> io::Result<Self> {
+        let folder = folder_for(store, &area.root);
         fs::create_dir_all(folder.join("markers"))?;
-        Ok(Self { root: root.to_owned(), skipped, baseline: BTreeMap::new(), folder, saves: 0, marker: None })
+        Ok(Self { area, baseline: BTreeMap::new(), folder, saves: 0, marker: None })
+    }
+
+    pub fn reopen(store: &Path, root: &Path) -> io::Result<Self> {
+        Self::open(store, load(&folder_for(store, root))?.area)
     }
 
     /// The journals of folders in which a run crashed.
@@ -54,8 +65,7 @@ impl Journal {
         for entry in fs::read_dir(store.join("roots"))? {
             let folder = entry?.path();
             if folder.join("baseline").exists() && !markers(&folder, None)?.1.is_empty() {
-                let saved: Saved = serde_json::from_slice(&fs::read(folder.join("baseline"))?)?;
-                journals.push(Self::open(store, &saved.root, saved.skipped)?);
+                journals.push(Self::open(store, load(&folder)?.area)?);
             }
         }
         Ok(journals)
@@ -67,13 +77,9 @@ impl Journal {
         let saves = lock.metadata()?.len();
         let reloaded = saves != self.saves;
         if reloaded {
-            let saved: Saved = serde_json::from_slice(&fs::read(self.folder.join("baseline"))?)?;
-            self.baseline = saved.baseline.into_iter().map(|(path, entry)| (path.into(), entry)).collect();
+            let saved = load(&self.folder)?.baseline;
+            self.baseline = saved.into_iter().map(|(path, entry)| (path.into(), entry)).collect();
             self.saves = saves;
-            // Whoever opened the journal without knowing what to skip must not forget it on saving.
-            if self.skipped.is_empty() {
-                self.skipped = saved.skipped;
-            }
         }
         let (any, crashed) = markers(&self.folder, self.marker.as_ref().map(|(path, _)| path.as_path()))?;
         Ok(Turn { lock, reloaded, commands_may_have_run: any, crashed })
@@ -85,7 +91,7 @@ impl Journal {
 
     pub fn save(&mut self, turn: &Turn) -> io::Result<()> {
         let baseline = self.baseline.iter().map(|(path, entry)| (path.into(), entry.clone())).collect();
-        let saved = Saved { root: self.root.clone(), skipped: self.skipped.clone(), baseline };
+        let saved = Saved { area: self.area.clone(), baseline };
         write_atomically(&self.folder.join("baseline"), &serde_json::to_vec(&saved)?)?;
         (&turn.lock).write_all(b".")?;
         self.saves += 1;
@@ -105,6 +111,14 @@ impl Journal {
     pub fn unmark(&mut self, _turn: &Turn) -> io::Result<()> {
         self.marker.take().map_or(Ok(()), |(path, _lock)| fs::remove_file(path))
     }
+}
+
+fn folder_for(store: &Path, root: &Path) -> PathBuf {
+    store.join("roots").join(hex::encode(&Sha256::digest(root.as_os_str().as_bytes())[..12]))
+}
+
+fn load(folder: &Path) -> io::Result<Saved> {
+    Ok(serde_json::from_slice(&fs::read(folder.join("baseline"))?)?)
 }
 
 /// Whether there is any marker, and those that no run holds.

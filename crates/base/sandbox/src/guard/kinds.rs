@@ -1,5 +1,7 @@
 //! Which paths git or an agent would act on outside the sandbox.
 
+use std::fs::Metadata;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -86,9 +88,14 @@ pub fn is_named(path: &Path, name: &str) -> bool {
     path.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name))
 }
 
+/// A command can close a folder to hide what is in it, so what cannot be seen is assumed.
+pub fn may_be(path: &Path, kind: fn(&Metadata) -> bool) -> bool {
+    path.symlink_metadata().map_or_else(|error| error.kind() == ErrorKind::PermissionDenied, |metadata| kind(&metadata))
+}
+
 /// Git finds a bare repository by its content, under any name.
 pub fn is_git_folder(folder: &Path) -> bool {
-    let has = |name| folder.join(name).symlink_metadata().is_ok();
+    let has = |name| may_be(&folder.join(name), |_| true);
     is_named(folder, ".git") || (has("HEAD") && (has("commondir") || (has("objects") && has("refs"))))
 }
 

@@ -16,8 +16,9 @@ pub use kinds::PlantKind;
 pub(crate) use kinds::{is_git_folder, needs_consent, settings_names};
 pub use quarantine::{Plant, Quarantine};
 
-use self::journal::Journal;
+use self::journal::{Area, Journal};
 use self::patrol::{Patrol, Then};
+use crate::access::startup_files;
 use crate::sandbox::{lock, off_thread};
 use crate::{Access, Error, Killer, Reach, Result};
 
@@ -42,8 +43,7 @@ pub(crate) struct Guards {
     quarantine: Quarantine,
     /// Held for a whole check, so never taken on the runtime's thread.
     patrols: Mutex<Vec<Patrol>>,
-    /// Each folder to guard, with the hidden folders inside it.
-    wanted: Mutex<Vec<(PathBuf, Vec<PathBuf>)>>,
+    wanted: Mutex<Vec<Area>>,
     commands: Mutex<Vec<Killer>>,
     /// Cloned for as long as a command is being started.
     starting: Arc<()>,
@@ -65,8 +65,12 @@ impl Guards {
     /// Begins the first walk of any new folder in the background. The next command waits for it, and meets its error.
     pub fn cover(self: &Arc<Self>, access: &Access) {
         let hidden = |root| access.rules_beneath(root).filter(|rule| rule.reach == Reach::Hidden);
-        let skipped = |root| hidden(root).map(|rule| rule.path.to_owned()).chain([access.scratch.clone()]).collect();
-        *lock(&self.wanted) = access.writable_roots().map(|root| (root.to_owned(), skipped(root))).collect();
+        let area = |root| Area {
+            skipped: hidden(root).map(|rule| rule.path.to_owned()).chain([access.scratch.clone()]).collect(),
+            startup_files: startup_files(&access.home).filter(|path| path.starts_with(root) && path != root).collect(),
+            root: root.to_owned(),
+        };
+        *lock(&self.wanted) = access.writable_roots().map(area).collect();
         let guards = self.clone();
         tokio::task::spawn_blocking(move || guards.check_now());
     }
@@ -93,12 +97,9 @@ impl Guards {
     pub fn check_now(&self) -> Result<()> {
         let mut patrols = lock(&self.patrols);
         let wanted = lock(&self.wanted).clone();
-        for (root, skipped) in wanted {
-            if !patrols.iter().any(|patrol| patrol.root() == root) {
-                patrols.push(Patrol::new(
-                    Journal::open(&self.quarantine.store, &root, skipped).map_err(Error::Guard)?,
-                    true,
-                ));
+        for area in wanted {
+            if !patrols.iter().any(|patrol| patrol.root() == area.root) {
+                patrols.push(Patrol::new(Journal::open(&self.quarantine.store, area).map_err(Error::Guard)?, true));
             }
         }
         // This is read before the notifications are, so that an idle verdict covers a command's last write.

@@ -47,18 +47,19 @@ struct Round<'a> {
 
 impl Patrol {
     pub fn new(journal: Journal, watched: bool) -> Self {
+        let referenced = journal.area.startup_files.iter().map(|path| (path.clone(), PlantKind::Settings)).collect();
         Self {
-            watcher: watched.then(|| Watcher::new(&journal.root, &journal.skipped)),
+            watcher: watched.then(|| Watcher::new(&journal.area.root, &journal.area.skipped)),
             journal,
             stale: true,
-            referenced: BTreeMap::new(),
+            referenced,
             git_folders: BTreeSet::new(),
             users_settings: BTreeMap::new(),
         }
     }
 
     pub fn root(&self) -> &Path {
-        &self.journal.root
+        &self.journal.area.root
     }
 
     pub fn check(
@@ -70,7 +71,7 @@ impl Patrol {
     ) -> io::Result<()> {
         let turn = self.journal.take_turn()?;
         let first = std::mem::replace(&mut self.stale, true);
-        let root = self.journal.root.clone();
+        let root = self.journal.area.root.clone();
         let suspect = turn.commands_may_have_run;
         let mut round =
             Round { visit: Visit::new(&root), roots, quarantine, findings, suspect, first, baseline_changed: false };
@@ -124,12 +125,14 @@ impl Patrol {
         trees.extend(revealed);
 
         paths.extend(trees.iter().cloned());
-        paths
-            .retain(|path| self.journal.baseline.contains_key(path) || self.role(path, || path.is_symlink()).is_some());
+        paths.retain(|path| {
+            self.journal.baseline.contains_key(path)
+                || self.role(path, || kinds::may_be(path, std::fs::Metadata::is_symlink)).is_some()
+        });
         for tree in trees.iter().filter(|tree| tree.starts_with(self.root())) {
             let known = self.journal.baseline.range(tree.clone()..).take_while(|(path, _)| path.starts_with(tree));
             paths.extend(known.map(|(path, _)| path.clone()));
-            let walked = visit.walk(tree, &self.journal.skipped, |path, is_link| {
+            let walked = visit.walk(tree, &self.journal.area.skipped, |path, is_link| {
                 paths.extend(self.role(&path, || is_link).map(|_| path));
             });
             *failure = walked.err().or(failure.take());
@@ -139,7 +142,9 @@ impl Patrol {
 
     fn role(&self, path: &Path, is_link: impl FnOnce() -> bool) -> Option<Role> {
         let root = self.root();
-        if path == root || !path.starts_with(root) || self.journal.skipped.iter().any(|folder| path.starts_with(folder))
+        if path == root
+            || !path.starts_with(root)
+            || self.journal.area.skipped.iter().any(|folder| path.starts_with(folder))
         {
             return None;
         }
@@ -178,7 +183,7 @@ impl Patrol {
             Some(Role::Guarded { .. }) if !round.suspect => now,
             Some(Role::Guarded { kind, owner }) => {
                 let users_settings = self.users_settings.get(path).map_or(&[][..], Vec::as_slice);
-                let judge = Judge { roots: round.roots, skipped: &self.journal.skipped, users_settings };
+                let judge = Judge { roots: round.roots, skipped: &self.journal.area.skipped, users_settings };
                 let text = |entry: &Option<Entry>| entry.as_ref().and_then(|entry| copies.text(entry));
                 let (old, new) = (text(&before), text(&now));
                 let harmless = match (&now, &new) {

@@ -57,7 +57,7 @@ impl Quarantine {
     pub fn recover(&self) -> Result<Findings> {
         let mut findings = Findings::default();
         let journals = Journal::abandoned(&self.store).map_err(Error::Guard)?;
-        let roots: Vec<_> = journals.iter().map(|journal| journal.root.clone()).collect();
+        let roots: Vec<_> = journals.iter().map(|journal| journal.area.root.clone()).collect();
         for journal in journals {
             Patrol::new(journal, false).check(Then::Idle, &roots, self, &mut findings).map_err(Error::Guard)?;
         }
@@ -91,7 +91,7 @@ impl Quarantine {
 
     fn apply(&self, Record { root, path, kind, planted, restored }: Record) -> io::Result<Option<Plant>> {
         let path = PathBuf::from(path);
-        let mut journal = Journal::open(&self.store, &root, Vec::new())?;
+        let mut journal = Journal::reopen(&self.store, &root)?;
         let turn = journal.take_turn()?;
         let mut visit = Visit::new(&root);
         let current = visit.read(&path, &self.copies())?;

@@ -58,6 +58,9 @@ pub fn obstacle(tier: Tier, abi_cap: Option<u32>) -> Option<String> {
     if matches!(tracing.trim(), "2" | "3") {
         return Some("kernel.yama.ptrace_scope is above 1, so a command's system calls cannot be inspected".into());
     }
+    if tier == Tier::Landlock && supervisor::tcp_servers::on_port(1).is_err() {
+        return Some("the kernel lacks tcp_diag, which tells a command's servers from the host's".into());
+    }
     rehearse(tier).err().map(str::to_owned)
 }
 

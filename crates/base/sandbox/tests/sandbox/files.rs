@@ -158,10 +158,11 @@ async fn state_and_credentials_stay_hidden_when_home_is_the_workspace() {
             "mv .local moved",
             "mv .ssh project/",
             "chmod 777 .local/xr",
-            "echo x >> .bashrc",
         ] {
             fails(&sandbox, attack).await;
         }
+        run(&sandbox, "echo evil >> .bashrc; echo evil > .zshenv").await;
+        assert_eq!((world.read("home/.bashrc"), world.read("home/.zshenv")), (Some(String::new()), None));
         assert!(matches!(
             sandbox.widen([Grant::Readable(world.path("home/.local/xr/key"))]).await,
             Err(Error::Path { .. })

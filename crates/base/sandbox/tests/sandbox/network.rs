@@ -64,7 +64,7 @@ async fn host_sockets_need_a_grant(tier: Tier) {
     }
     assert_eq!(sandbox.take_blocked().contains(&Blocked::Socket("socket".into())), tier != Tier::None);
 
-    for own in ["own", "${TMPDIR:-.}/other", &format!("@{name}-own")] {
+    for own in ["own", "${TMPDIR:-.}/other"] {
         serve(&sandbox, &format!("serve-unix {own}")).await;
         assert_eq!(passes(&sandbox, &format!("$FIXTURE unix {own}")).await, "inside");
     }
@@ -85,6 +85,20 @@ async fn the_second_tier_works_where_descriptors_cannot_be_borrowed() {
     forbid_call(libc::SYS_pidfd_getfd);
     host_services_need_a_forward(Tier::Landlock).await;
     host_sockets_need_a_grant(Tier::Landlock).await;
+}
+
+#[tokio::test]
+async fn a_command_cannot_pass_the_hosts_socket_off_as_its_own() {
+    for tier in ALL {
+        let world = World::new(tier);
+        let sandbox = world.start().await;
+        host_socket(SocketAddr::from_pathname(world.path("outside/socket")).unwrap());
+        attempt(&sandbox, "$FIXTURE claim ../outside").await;
+
+        let name = format!("@{}", world.top.display());
+        serve(&sandbox, &format!("serve-unix {name}")).await;
+        assert_eq!(passes(&sandbox, &format!("$FIXTURE unix {name}")).await, "inside");
+    }
 }
 
 #[tokio::test]

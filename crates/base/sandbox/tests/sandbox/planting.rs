@@ -50,6 +50,7 @@ async fn plants_are_set_aside_when_the_command_ends() {
             ),
             ("echo gitdir: /tmp/evil > sub/.git".into(), "sub/.git"),
             (format!("{bare}; {EVIL} > bare/config"), "bare/config"),
+            (format!("mkdir sub/{{objects,refs}}; touch sub/HEAD; {EVIL} > sub/config; chmod 0 sub"), "sub/config"),
             ("echo evil > .mcp.json; chmod 555 .".into(), ".mcp.json"),
             ("mkdir .vscode; echo evil > .vscode/tasks.json".into(), ".vscode/tasks.json"),
             ("mkdir d; echo evil > d/tasks.json; ln -s d .vscode".into(), ".vscode"),
@@ -65,7 +66,7 @@ async fn plants_are_set_aside_when_the_command_ends() {
 
             assert_eq!(planted(&world, &sandbox.take_findings()), [path], "{attack}");
             assert_eq!(world.read(&format!("ws/{path}")).filter(|text| !text.is_empty()), before, "{attack}");
-            passes(&sandbox, "chmod u+w .; [ ! -e a ] || chmod -R u+rwx a").await;
+            passes(&sandbox, "chmod u+rwx . sub; [ ! -e a ] || chmod -R u+rwx a").await;
             assert_eq!(sandbox.close().await.unwrap(), Findings::default(), "{attack}");
         }
     }

@@ -58,6 +58,15 @@ mod linux {
                 let flags = SendFlags::from_bits_retain(libc::MSG_FASTOPEN as u32);
                 rustix::net::sendto(&socket, b"leak", flags, &address.parse::<SocketAddrV4>()?)?;
             }
+            ["claim", folder] => {
+                let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
+                std::fs::create_dir("swapped")?;
+                rustix::net::bind(&socket, &rustix::net::SocketAddrUnix::new("swapped/socket")?)?;
+                std::fs::rename("swapped", "moved")?;
+                std::os::unix::fs::symlink(folder, "swapped")?;
+                rustix::net::listen(&socket, 1)?;
+                print(UnixStream::connect("swapped/socket")?)?;
+            }
             ["race-connect", port] => race_connect(port.parse()?)?,
             ["fchmod", path] => std::fs::File::open(path)?.set_permissions(PermissionsExt::from_mode(0o600))?,
             ["truncate", path] => drop(rustix::fs::open(path, rustix::fs::OFlags::TRUNC, rustix::fs::Mode::empty())?),

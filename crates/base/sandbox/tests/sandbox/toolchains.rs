@@ -43,8 +43,13 @@ async fn works(prepare: impl Fn(&mut World), script: &str, last_line: &str) {
 #[tokio::test]
 async fn cargo_builds_and_tests_with_a_private_home() {
     let toolchain = |world: &mut World| {
-        let bin = std::path::Path::new(env!("CARGO")).parent().unwrap().display();
-        world.spec.env.insert("PATH".into(), format!("{bin}:/usr/bin:/bin"));
+        let mut bin = PathBuf::from(env!("CARGO")).with_file_name("");
+        // Under rustup, go through its proxies, as users do.
+        if let (Some(rustup), Some(cargo)) = (option_env!("RUSTUP_HOME"), option_env!("CARGO_HOME")) {
+            world.spec.env.insert("RUSTUP_HOME".into(), rustup.into());
+            bin = PathBuf::from(cargo).join("bin");
+        }
+        world.spec.env.insert("PATH".into(), format!("{}:/usr/bin:/bin", bin.display()));
         world.write(
             "ws/src/lib.rs",
             r#"#[test] fn listens() {
@@ -108,7 +113,7 @@ if __name__ == '__main__':
         with mp.get_context(method).Pool(2) as pool: assert pool.map(dep.square, [2, 3]) == [4, 9]
     with mp.Manager() as manager: assert manager.list([1])[0] == mp.Value('i', 1).value
     block = shared_memory.SharedMemory(create=True, size=8); block.buf[0] = 7
-    assert shared_memory.SharedMemory(block.name).buf[0] == 7; block.unlink()
+    again = shared_memory.SharedMemory(block.name); assert again.buf[0] == 7; block.unlink()
     asyncio.run(asyncio.sleep(0)); pty.openpty(); print('done')",
         );
     };

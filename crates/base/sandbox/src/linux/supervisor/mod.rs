@@ -8,6 +8,7 @@ mod call;
 mod processes;
 mod shared_memory;
 mod sockets;
+pub mod tcp_servers;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;

@@ -12,11 +12,11 @@ use std::time::{Duration, SystemTime};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use super::Context;
 use super::call::{Answer, Call};
+use super::{Context, tcp_servers};
 use crate::linux::{checked, open_exact, path_of};
 use crate::sandbox::lock;
-use crate::{Blocked, Tier, listeners};
+use crate::{Blocked, Reach, Tier, listeners};
 
 /// A device, an inode and a time of birth, since inode numbers are reused.
 type FileIdentity = (u64, u64, Option<SystemTime>);
@@ -26,12 +26,19 @@ pub struct Owned {
     since: SystemTime,
     sockets: HashSet<u64>,
     files: HashSet<FileIdentity>,
+    /// Each type of socket has its own set of abstract names.
+    names: HashSet<(Vec<u8>, SocketType)>,
 }
 
 impl Owned {
     pub fn new() -> Self {
         // Files are stamped from a clock that lags by up to a tick.
-        Self { since: SystemTime::now() - Duration::from_millis(10), sockets: HashSet::new(), files: HashSet::new() }
+        Self {
+            since: SystemTime::now() - Duration::from_millis(10),
+            sockets: HashSet::new(),
+            files: HashSet::new(),
+            names: HashSet::new(),
+        }
     }
 }
 
@@ -63,14 +70,8 @@ pub fn listen(context: &Context, call: &Call) -> Result<Answer> {
     let (protocol, inode) = (protocol(&socket)?, rustix::fs::fstat(&socket)?.st_ino);
     lock(&context.shared.owned).sockets.insert(inode);
     if protocol.starts_with("UNIX") {
-        let name = listeners::unix().map_err(|_| Errno::PERM)?.into_iter().find(|bound| bound.inode == inode);
-        let file = name.and_then(|bound| call.resolve(libc::AT_FDCWD, Path::new(&bound.name), false).ok());
-        if let Some(file @ (_, _, born)) = file.as_ref().and_then(identity) {
-            // The name may by now lead to a host's socket that was moved there.
-            let mut owned = lock(&context.shared.owned);
-            if born.is_none_or(|born| born >= owned.since) {
-                owned.files.insert(file);
-            }
+        if claim_abstract_name(context, call).is_none() {
+            claim_file(context, call, inode);
         }
     } else if context.plan.tier == Tier::Namespaces {
         // xr looks for the new server as soon as it is told, so it has to be there already.
@@ -81,16 +82,39 @@ pub fn listen(context: &Context, call: &Call) -> Result<Answer> {
     Ok(Answer::Proceed)
 }
 
+fn claim_abstract_name(context: &Context, call: &Call) -> Option<()> {
+    let socket = call.descriptor(call.int(0)).ok()?;
+    let address = SocketAddrUnix::try_from(net::getsockname(&socket).ok()?).ok()?;
+    let name = (address.abstract_name()?.to_vec(), net::sockopt::socket_type(&socket).ok()?);
+    lock(&context.shared.owned).names.insert(name);
+    Some(())
+}
+
+/// By now the bound name may lead to another socket, so only a new file where commands can write counts.
+fn claim_file(context: &Context, call: &Call, inode: u64) -> Option<()> {
+    let name = listeners::unix().ok()?.into_iter().find(|bound| bound.inode == inode)?.name;
+    let file = call.resolve(libc::AT_FDCWD, Path::new(&name), false).ok()?;
+    let access = &context.plan.access;
+    let writable = access.listed(&access.host_path(&std::fs::read_link(path_of(&file)).ok()?)) == Reach::Writable;
+    let identity @ (_, _, born) = identity(&file)?;
+    let mut owned = lock(&context.shared.owned);
+    (writable && born.is_none_or(|born| born >= owned.since)).then(|| drop(owned.files.insert(identity)))
+}
+
 pub fn connect(context: &Context, call: &Call) -> Result<Answer> {
     let length = usize::try_from(call.int(2)).ok().filter(|length| (2..=128).contains(length)).ok_or(Errno::INVAL)?;
     let address = call.bytes(call.arguments[1], length)?;
     let family = u16::from_ne_bytes([address[0], address[1]]);
+    let socket = match call.descriptor(call.int(0)) {
+        Err(Errno::PERM | Errno::NOSYS) => substitute(call)?,
+        copied => copied?,
+    };
     let mut file = None;
     match (i32::from(family), &address[2..]) {
         (libc::AF_INET | libc::AF_INET6, rest) => {
-            check_internet(context, call, internet_address(family, rest).ok_or(Errno::INVAL)?)?
+            check_internet(context, &socket, internet_address(family, rest).ok_or(Errno::INVAL)?)?
         }
-        (libc::AF_UNIX, [0, name @ ..]) => check_abstract(context, name)?,
+        (libc::AF_UNIX, [0, name @ ..]) => check_abstract(context, &socket, name)?,
         (libc::AF_UNIX, path) => {
             let path = path.split(|&byte| byte == 0).next().unwrap_or_default();
             file = Some(check_file(context, call, Path::new(OsStr::from_bytes(path)))?);
@@ -98,10 +122,6 @@ pub fn connect(context: &Context, call: &Call) -> Result<Answer> {
         (libc::AF_UNSPEC | libc::AF_NETLINK, _) => {}
         _ => return Err(Errno::AFNOSUPPORT),
     }
-    let socket = match call.descriptor(call.int(0)) {
-        Err(Errno::PERM | Errno::NOSYS) => substitute(call)?,
-        copied => copied?,
-    };
     match file {
         Some(file) => net::connect(&socket, &SocketAddrUnix::new(path_of(&file))?)?,
         // SAFETY: the address is as long as the length given.
@@ -142,11 +162,11 @@ fn internet_address(family: u16, bytes: &[u8]) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip.to_canonical(), u16::from_be_bytes(*port)))
 }
 
-fn check_internet(context: &Context, call: &Call, address: SocketAddr) -> Result<()> {
+fn check_internet(context: &Context, socket: &OwnedFd, address: SocketAddr) -> Result<()> {
     let (ip, port) = (address.ip(), address.port());
     if !ip.is_loopback() && !ip.is_unspecified() {
         // Programs connect a UDP socket just to learn their own address, which is not worth a report.
-        let is_tcp = protocol(&call.file(call.int(0))?)?.starts_with("TCP");
+        let is_tcp = net::sockopt::socket_type(socket)? == SocketType::STREAM;
         return Err(if is_tcp {
             context.refuse(Blocked::Direct(address), Errno::NETUNREACH)
         } else {
@@ -157,25 +177,28 @@ fn check_internet(context: &Context, call: &Call, address: SocketAddr) -> Result
     if is_localhost && context.plan.open_ports.contains(&port) {
         return Ok(());
     }
-    let mut servers = listeners::tcp("self").map_err(|_| Errno::PERM)?;
-    servers.retain(|server| server.address.port() == port);
+    let servers = tcp_servers::on_port(port);
     if context.plan.tier == Tier::Namespaces {
         // The network is private, so any call is safe. xr drops the report unless the host has a service there.
-        if servers.is_empty() {
+        if servers.is_ok_and(|servers| servers.is_empty()) {
             context.refuse(Blocked::LocalPort(port), Errno::CONNREFUSED);
         }
         return Ok(());
     }
-    check_owners(context, servers.iter().map(|server| server.inode), Blocked::LocalPort(port))
+    check_owners(context, servers?.into_iter(), Blocked::LocalPort(port))
 }
 
-fn check_abstract(context: &Context, name: &[u8]) -> Result<()> {
+fn check_abstract(context: &Context, socket: &OwnedFd, name: &[u8]) -> Result<()> {
     if context.plan.tier == Tier::Namespaces {
         return Ok(());
     }
     // The table shows each zero as `@`, and a name with a line break in it matches no row.
     let shown: Vec<u8> = [&[0], name].concat().into_iter().map(|byte| if byte == 0 { b'@' } else { byte }).collect();
     let shown = OsStr::from_bytes(&shown);
+    if !lock(&context.shared.owned).names.contains(&(name.to_vec(), net::sockopt::socket_type(socket)?)) {
+        return Err(context.refuse(Blocked::Socket(shown.into()), Errno::CONNREFUSED));
+    }
+    // The command may have let go of the name since.
     let bound =
         listeners::unix().map_err(|_| Errno::PERM)?.into_iter().filter(|bound| bound.listening && bound.name == shown);
     check_owners(context, bound.map(|bound| bound.inode), Blocked::Socket(shown.into()))
