@@ -65,9 +65,11 @@ pub(crate) fn infer(output: &str, cwd: &Path, access: &Access) -> Vec<Blocked> {
         if says(&NO_DNS) {
             found.push(Blocked::NameLookup);
         } else if denied || says(&MISSING) {
-            // A line may open with the program's own path; the one that it complains of comes last.
-            let mut words = line.rsplit(|c: char| c.is_whitespace() || "'\"`‘’:,()".contains(c));
-            let Some(word) = words.find(|word| word.contains('/') || word.starts_with('.')) else { continue };
+            // A line may open with the program's own path. A bare name lies in the working folder.
+            let complaint =
+                line.split_once(": ").map(|(_, rest)| rest).filter(|rest| rest.contains(": ")).unwrap_or(line);
+            let mut words = complaint.rsplit(|c: char| c.is_whitespace() || "'\"`‘’:,()".contains(c));
+            let word = words.find(|word| word.contains('/') || word.starts_with('.')).unwrap_or(".");
             let path = meant(crate::access::normalize(&cwd.join(word)), access);
             match access.reach(&path) {
                 Reach::Hidden if !path.starts_with("/proc") && !path.starts_with("/sys") => {
@@ -87,7 +89,10 @@ fn meant(named: PathBuf, access: &Access) -> PathBuf {
     let seen = access.host_path(&named);
     let real =
         named.strip_prefix(access.scratch.join("home")).map_or_else(|_| named.clone(), |rest| access.home.join(rest));
-    if !seen.exists() && real.exists() { real } else { seen }
+    let path = if !seen.exists() && real.exists() { real } else { seen };
+    let resolved =
+        |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?).components().collect());
+    path.ancestors().find_map(resolved).unwrap_or(path)
 }
 
 pub(crate) fn distinct(all: impl IntoIterator<Item = Blocked>) -> Vec<Blocked> {

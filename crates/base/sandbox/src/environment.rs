@@ -57,6 +57,9 @@ fn confined(spec: &Spec, access: &Access, proxy_url: Option<&str>) -> BTreeMap<S
     set("HOME", &access.scratch.join("home").to_string_lossy());
     let tmp = if access.stand_ins.contains_key(Path::new("/tmp")) { "/tmp".into() } else { access.scratch.join("tmp") };
     set("TMPDIR", &tmp.to_string_lossy());
+    // Java reads neither HOME nor TMPDIR.
+    let java = format!("'-Duser.home={}' '-Djava.io.tmpdir={}'", access.scratch.join("home").display(), tmp.display());
+    set("JAVA_TOOL_OPTIONS", &java);
     set("XR_SANDBOX", &spec.tier.to_string());
     for (name, value) in spec.env.iter().filter(|(name, _)| spec.granted_env.contains(name)) {
         set(name, value);

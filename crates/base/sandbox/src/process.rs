@@ -8,14 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 
 use crate::guard::Guards;
 use crate::warden::shepherd::Ending;
-use crate::{Error, Result};
+use crate::{Error, Result, wire};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stdin {
@@ -112,10 +111,7 @@ impl Killer {
 
     /// Whether the command, or anything that it left in the background, is still running.
     pub fn is_running(&self) -> bool {
-        let mut shepherd = [PollFd::new(&self.0.shepherd, PollFlags::IN)];
-        let polled = rustix::event::poll(&mut shepherd, Some(&Timespec::default()));
-        let gone = polled.is_ok() && shepherd[0].revents().contains(PollFlags::HUP);
-        !gone && !self.0.ended.load(Ordering::Acquire)
+        !self.0.ended.load(Ordering::Acquire) && !wire::has_hung_up(&self.0.shepherd)
     }
 
     async fn ending(&self) -> io::Result<ExitStatus> {

@@ -31,12 +31,15 @@ impl Tier {
     /// What this tier does not stop, or stops at a cost to ordinary work.
     pub fn gaps(self) -> &'static [&'static str] {
         match self {
-            Self::Namespaces => &[],
+            Self::Namespaces => &[
+                "if HOME is writable, a credential file that appears or is replaced there during the run is not hidden",
+            ],
             Self::Landlock => &[
                 "other processes' names and command lines, and the host's connection table, are visible in /proc",
-                "the existence, size and times of files outside are visible, though not their content",
+                "the existence, size, times and extended attributes of outside files are visible",
                 "a command can lock a file that it can read, and take a free port or abstract socket name",
                 "hooks and agent settings are put back after a command, instead of being read-only during it",
+                "a signal can interrupt a supervised call, such as chmod, that would otherwise never fail with EINTR",
                 "/tmp is closed: programs must honour TMPDIR",
                 "datagram sockets (UDP on loopback too) and System V IPC are unavailable",
                 "if the workspace holds xr's state or credentials, no entry can be added to the folders above them",
@@ -110,4 +113,13 @@ pub fn apparmor_profile(executable: &Path) -> String {
         "abi <abi/4.0>,\ninclude <tunables/global>\n\n\
          profile xr \"{pattern}\" flags=(unconfined) {{\n  userns,\n\n  include if exists <local/xr>\n}}\n"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_apparmor_profile_names_one_file_and_not_a_pattern() {
+        let profile = super::apparmor_profile("/opt/my tools/*/xr".as_ref());
+        assert!(profile.contains(r#"profile xr "/opt/my tools/\*/xr" flags=(unconfined) {"#), "{profile}");
+    }
 }

@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
@@ -87,6 +88,11 @@ pub fn next_caller(door: impl AsFd) -> io::Result<(UnixStream, Vec<OwnedFd>)> {
     let mut fds = receive_fds(door)?;
     let channel = fds.pop().ok_or(io::ErrorKind::InvalidData)?;
     Ok((channel.into(), fds))
+}
+
+pub fn has_hung_up(socket: impl AsFd) -> bool {
+    let mut peer = [PollFd::new(&socket, PollFlags::IN)];
+    rustix::event::poll(&mut peer, Some(&Timespec::default())).is_ok() && peer[0].revents().contains(PollFlags::HUP)
 }
 
 /// xr's side of a helper's stdin.

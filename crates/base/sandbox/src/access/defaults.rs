@@ -38,12 +38,13 @@ const BESIDE_BIN: &str = "lib lib64 libexec include pyvenv.cfg";
 const TOOLCHAIN_CREDENTIALS: &str = ".npmrc etc/npmrc pip.conf .condarc .netrc .env credentials credentials.toml";
 
 /// Hidden even when HOME is the workspace or is granted.
-const HOME_CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker .netrc .npmrc .yarnrc.yml .pypirc .pgpass .my.cnf \
-    .git-credentials .vault-token .password-store .terraform.d .Xauthority .bash_history .zsh_history .pki .mozilla \
-    .thunderbird .cargo/credentials .cargo/credentials.toml .gem/credentials .m2/settings.xml \
+const HOME_CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker .netrc .npmrc .yarnrc.yml .pypirc .pgpass \
+    .my.cnf .git-credentials .vault-token .password-store .terraform.d .Xauthority .bash_history .zsh_history .pki \
+    .mozilla .thunderbird .cargo/credentials .cargo/credentials.toml .gem/credentials .m2/settings.xml \
     .gradle/gradle.properties .cache/huggingface/token .claude .claude.json .codex .gemini .config/gh .config/gcloud \
     .config/git/credentials .config/op .config/rclone .config/google-chrome .config/chromium .config/BraveSoftware \
-    .local/share/keyrings .local/share/opencode Library/Keychains Library/Cookies";
+    .local/share/keyrings .local/share/opencode Library/Keychains Library/Cookies .cursor .windsurf .continue .qwen \
+    .kiro .opencode";
 
 /// What a login, a shell or git would act on. It matters when HOME is writable.
 const HOME_STARTUP: &str = ".profile .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .zshrc .zshenv \

@@ -168,7 +168,7 @@ impl Access {
         &self.workspace
     }
 
-    /// The writable folders above a hidden or read-only path. Renaming one would carry that path out from under its rule.
+    /// The writable folders above a hidden or read-only path. Renaming one would carry it away from its rule.
     pub(crate) fn pinned(&self) -> BTreeSet<PathBuf> {
         let held = self.rules().filter(|rule| matches!(rule.reach, Reach::Hidden | Reach::ReadOnly));
         let above = held.flat_map(|rule| rule.path.ancestors().skip(1));

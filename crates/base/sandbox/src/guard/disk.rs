@@ -235,7 +235,7 @@ fn displace(folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
 
 fn set_mode(folder: &OwnedFd, name: &OsStr, mode: Mode) -> io::Result<()> {
     let name = CString::new(name.as_bytes())?;
-    // SAFETY: the name is a valid C string. The C library's version can refuse to follow a link; the system call cannot.
+    // SAFETY: the name is a valid C string. Unlike the system call, this can refuse to follow a link.
     match unsafe { libc::fchmodat(folder.as_raw_fd(), name.as_ptr(), mode.bits(), libc::AT_SYMLINK_NOFOLLOW) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),

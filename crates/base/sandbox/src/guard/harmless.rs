@@ -33,7 +33,9 @@ impl Judge<'_> {
             }
             PlantKind::GitRedirect => {
                 let target = git_config::git_file_target(after).and_then(|target| self.guarded(folder, target));
-                before.is_none() && target.is_some_and(|target| kinds::is_git_folder(&target))
+                // Submodules and worktrees add such files further down. One at the top swaps the user's repository.
+                let is_nested = !self.roots.iter().any(|root| root == folder);
+                before.is_none() && is_nested && target.is_some_and(|target| kinds::is_git_folder(&target))
             }
             PlantKind::GitRebase => {
                 !after.lines().any(|step| matches!(step.split_whitespace().next(), Some("exec" | "x")))

@@ -1,8 +1,9 @@
 //! Confines itself once, then forks a shepherd for each command, so that a command pays for no set-up.
 
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use super::{Plan, shepherd};
 use crate::wire;
@@ -23,12 +24,23 @@ pub fn run() -> io::Result<()> {
 
     // SAFETY: ignoring a signal installs no code. It makes the kernel reap the shepherds.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
-    while let Ok((channel, fds)) = wire::next_caller(io::stdin()) {
-        // SAFETY: this process has one thread. If the fork fails, the caller sees its channel close.
-        if unsafe { libc::fork() } == 0 {
-            // SAFETY: as above. A shepherd must not hold the door open for a launcher that has died.
-            unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDIN_FILENO) };
-            return shepherd::run(channel, fds);
+    loop {
+        // One shepherd is always waiting at the door, so that a command does not wait for this fork.
+        let (mut taken, waiting) = io::pipe()?;
+        // SAFETY: this process has one thread.
+        match unsafe { libc::fork() } {
+            0 => {
+                drop(taken);
+                return shepherd::run(waiting);
+            }
+            ..0 => std::thread::sleep(Duration::from_millis(50)),
+            _ => {
+                drop(waiting);
+                let _ = taken.read(&mut [0]);
+                if wire::has_hung_up(io::stdin()) {
+                    break;
+                }
+            }
         }
     }
     // The supervisor tells helpers from commands by their depth, so stay until the last shepherd has gone.

@@ -46,11 +46,16 @@ impl Ending {
     }
 }
 
-pub fn run(channel: UnixStream, fds: Vec<OwnedFd>) -> io::Result<()> {
-    let job: Job = wire::receive(&channel)?;
+/// Closing `waiting` tells the launcher to fork the next shepherd.
+pub fn run(waiting: io::PipeWriter) -> io::Result<()> {
     children::adopt_orphans()?;
     let mut exits = child_exits()?;
+    let (channel, fds) = wire::next_caller(io::stdin())?;
+    // SAFETY: both are this process's own. It must not hold the door open for a launcher that has died.
+    unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDIN_FILENO) };
+    let job: Job = wire::receive(&channel)?;
     let started = start(&job, fds);
+    drop(waiting);
     // If xr has gone, the loop below sees the hang-up and ends the command.
     let _ = wire::reply(&channel, &started);
     let shell = started?;

@@ -99,7 +99,7 @@ async fn ordinary_file_work_passes_and_private_folders_last() {
     for tier in CONFINED {
         let world = World::new(tier);
         let work = "set -e; mkdir -p a/b; echo 1 > a/b/f; chmod 750 a/b/f; touch -d @1000 a/b/f; ln -s nowhere a/l
-            touch -h -d @2000 a/l; $FIXTURE xattr a/b/f; cp -a a c; tar cf t.tar c; rm -r c; tar xf t.tar; mv c/b/f $TMPDIR/
+            touch -h -d @2000 a/l; $FIXTURE xattr a/b/f; cp -a a c; tar cf t.tar --owner=1234 c; rm -r c; tar xf t.tar; mv c/b/f $TMPDIR/
             stat -c '%a %Y' $TMPDIR/f; stat -c %Y c/l; mkdir ~/.cache; echo kept > ~/.cache/x; cat <(echo sub) > /dev/stdout";
         assert_eq!(passes(&world.start().await, &format!("({work}) | cat")).await, "750 1000\n2000\nsub");
         assert_eq!(passes(&world.start().await, "cat $TMPDIR/f ~/.cache/x").await, "1\nkept");
@@ -134,8 +134,11 @@ async fn read_only_mode_leaves_only_the_private_folders_writable() {
         for attack in ["touch new", "rm file", "chmod 600 file"] {
             fails(&sandbox, attack).await;
         }
-        let output = fails(&sandbox, "echo y > ./file").await;
-        assert!(sandbox.explain(&output, Path::new(".")).unwrap().contains("ws/file is read-only"));
+        sandbox.take_blocked();
+        let output = fails(&sandbox, "echo y > file; cat ~/.ssh/id /bin/missing missing").await;
+        let note = sandbox.explain(&output, Path::new(".")).unwrap();
+        let [_, first, second] = note.lines().collect::<Vec<_>>()[..] else { panic!("{note}") };
+        assert!(first.contains("/ws is read-only") && second.contains("/home/.ssh/id is outside"), "{note}");
     }
 }
 

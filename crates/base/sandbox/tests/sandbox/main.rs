@@ -17,7 +17,7 @@ use std::os::unix::process::CommandExt;
 
 /// Root and other users take different paths through the kernel, so root runs every other test again as nobody.
 #[test]
-#[ignore = "needs git, curl, make, npm, python3, unshare and ip, outside HOME"]
+#[ignore = "needs git, curl, make, npm, python3, unshare, nsenter and ip, outside HOME"]
 fn everything_holds_for_an_ordinary_user() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o755)).unwrap();

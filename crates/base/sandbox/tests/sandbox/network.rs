@@ -62,7 +62,8 @@ async fn host_sockets_need_a_grant(tier: Tier) {
     for target in ["../outside/socket", "link", "socket", &format!("@{name}")] {
         attempt(&sandbox, &format!("$FIXTURE unix {target}")).await;
     }
-    assert_eq!(sandbox.take_blocked().contains(&Blocked::Socket("socket".into())), tier != Tier::None);
+    attempt(&sandbox, &format!("$FIXTURE unix {name}/outside/socket")).await;
+    assert_eq!(sandbox.take_blocked().contains(&Blocked::Socket(world.path("outside/socket"))), tier != Tier::None);
 
     for own in ["own", "${TMPDIR:-.}/other"] {
         serve(&sandbox, &format!("serve-unix {own}")).await;
@@ -156,20 +157,44 @@ async fn commands_reach_hosts_through_the_proxy() {
     }
 }
 
-/// The other machine is an address in a throwaway network that has no route out.
+/// Runs xr with a command, between two scripts, in a throwaway network with no route out. It has the address
+/// 192.0.2.1, and `$other` runs a program on a second machine at 192.0.2.2.
+fn beside_another_machine(tier: Tier, before: &str, command: &str, after: &str) -> String {
+    let script = format!(
+        r#"set -e; trap 'kill $(jobs -p)' EXIT; mkfifo line; exec 3<>line
+        unshare --net sh -c 'echo; exec sleep 600' >&3 2>&3 & read <&3; other="nsenter --net --target $!"
+        ip link add near type veth peer name far netns $!; ip link set lo up
+        ip address add 192.0.2.1/24 dev near; ip link set near up
+        $other sh -c 'ip address add 192.0.2.2/24 dev far; ip link set far up'
+        {before} "$0" "$@" {after}"#
+    );
+    let world = World::new(tier);
+    let mut shell = std::process::Command::new("unshare");
+    shell.args(["--map-root-user", "--net", "bash", "-c", &script]).arg(fixture_program());
+    shell.args(world.host_arguments(&format!("{} {command}", fixture_program().display())));
+    let output =
+        shell.env_clear().env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin").current_dir(&world.top).output().unwrap();
+    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into()
+}
+
 #[test]
-#[ignore = "needs unshare and ip"]
-fn other_machines_cannot_be_reached_directly() {
+#[ignore = "needs unshare, nsenter and ip"]
+fn other_machines_can_neither_be_reached_nor_connect() {
     for tier in ALL {
-        let world = World::new(tier);
-        let script = r#"ip link set lo up && ip address add 192.0.2.1/32 dev lo && mkfifo ready || exit
-            "$0" serve-tcp 192.0.2.1:8080 > ready & read port < ready; "$0" "$@"; kill $!"#;
-        let mut command = std::process::Command::new("unshare");
-        command.args(["--map-root-user", "--net", "sh", "-c", script]).arg(fixture_program());
-        command.args(world.host_arguments(&format!("{} tcp 192.0.2.1:8080", fixture_program().display())));
-        let output =
-            command.env_clear().env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin").current_dir(&world.top).output().unwrap();
-        let expected = if tier == Tier::None { "inside[]" } else { "[Direct(192.0.2.1:8080)]" };
-        assert!(String::from_utf8_lossy(&output.stdout).contains(expected), "{output:?}");
+        let output = beside_another_machine(
+            tier,
+            r#"$other "$0" serve-tcp 192.0.2.2:8080 >&3 & read <&3;"#,
+            "tcp 192.0.2.2:8080",
+            "",
+        );
+        assert!(output.contains(if tier == Tier::None { "inside[]" } else { "[Direct(192.0.2.2:8080)]" }), "{output}");
+
+        let output = beside_another_machine(
+            tier,
+            "",
+            "serve-tcp 0.0.0.0:8080",
+            r#">&3 & read <&3; $other "$0" tcp 192.0.2.1:8080"#,
+        );
+        assert!(output.contains(if tier == Tier::None { "inside" } else { "ConnectionRefused" }), "{output}");
     }
 }

@@ -177,3 +177,12 @@ async fn a_crash_is_recovered_and_the_user_decides() {
         assert!(quarantine.accept("../roots").is_err());
     }
 }
+
+#[tokio::test]
+async fn the_workspace_cannot_be_pointed_at_another_repository() {
+    let world = World::new(Tier::Landlock);
+    let sandbox = world.start().await;
+    passes(&sandbox, "mkdir -p other/.git sub; echo gitdir: ../other/.git > sub/.git; echo gitdir: other/.git > .git")
+        .await;
+    assert_eq!(planted(&world, &sandbox.take_findings()), [".git"]);
+}

@@ -151,3 +151,33 @@ async fn the_probe_falls_back_where_namespaces_are_forbidden() {
     let probe = forbidden.join().unwrap();
     assert_eq!((probe.tier, probe.unavailable[0].0), (Tier::Landlock, Tier::Namespaces));
 }
+
+#[test]
+fn a_descriptor_that_xr_inherited_is_not_passed_on() {
+    for tier in CONFINED {
+        let world = World::new(tier);
+        let mut shell = std::process::Command::new("/bin/bash");
+        shell.args(["-c", r#"exec 27<outside/canary; exec "$0" "$@""#]).arg(fixture_program());
+        let output = shell.args(world.host_arguments("cat <&27")).env_clear().current_dir(&world.top).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("Bad file descriptor"), "{output:?}");
+    }
+}
+
+#[tokio::test]
+async fn commands_run_side_by_side_from_other_tasks() {
+    for tier in ALL {
+        let world = World::new(tier);
+        let sandbox = std::sync::Arc::new(world.start().await);
+        let mut tasks = tokio::task::JoinSet::new();
+        for index in 0..20 {
+            let sandbox = sandbox.clone();
+            tasks.spawn(async move {
+                // A start that is abandoned half-way must disturb no other.
+                let _ = tokio::time::timeout(std::time::Duration::ZERO, spawn(&sandbox, "sleep 600")).await;
+                sandbox.widen([xr_sandbox::Grant::Env(format!("NAME_{index}"))]).await.unwrap();
+                passes(&sandbox, &format!("echo {index}")).await == index.to_string()
+            });
+        }
+        assert_eq!(tasks.join_all().await, [true; 20]);
+    }
+}

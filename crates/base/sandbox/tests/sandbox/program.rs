@@ -125,7 +125,9 @@ mod linux {
         }
         std::thread::spawn(move || own.incoming().for_each(drop));
         std::thread::spawn(move || {
-            [forbidden, allowed].iter().cycle().for_each(|port| ADDRESS[1].store(port.to_be(), Ordering::SeqCst))
+            loop {
+                [forbidden, allowed].iter().for_each(|port| ADDRESS[1].store(port.to_be(), Ordering::SeqCst));
+            }
         });
         for _ in 0..300 {
             let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None)?;

@@ -18,6 +18,9 @@ use crate::linux::{checked, open_exact, path_of};
 use crate::sandbox::lock;
 use crate::{Blocked, Reach, Tier, listeners};
 
+/// The C library tries these for every name that it looks up, and does without them. Reports would mislead.
+const ROUTINE_SOCKETS: [&str; 5] = ["/var/run/nscd", "/run/systemd", "/run/avahi-daemon", "/var/lib/sss", "/dev/log"];
+
 /// A device, an inode and a time of birth, since inode numbers are reused.
 type FileIdentity = (u64, u64, Option<SystemTime>);
 
@@ -98,7 +101,9 @@ fn claim_file(context: &Context, call: &Call, inode: u64) -> Option<()> {
     let writable = access.listed(&access.host_path(&std::fs::read_link(path_of(&file)).ok()?)) == Reach::Writable;
     let identity @ (_, _, born) = identity(&file)?;
     let mut owned = lock(&context.shared.owned);
-    (writable && born.is_none_or(|born| born >= owned.since)).then(|| drop(owned.files.insert(identity)))
+    (writable && born.is_none_or(|born| born >= owned.since)).then(|| {
+        owned.files.insert(identity);
+    })
 }
 
 pub fn connect(context: &Context, call: &Call) -> Result<Answer> {
@@ -216,14 +221,21 @@ fn check_owners(context: &Context, servers: impl Iterator<Item = u64>, otherwise
 
 /// A socket of the host's stays closed even when it lies in the workspace.
 fn check_file(context: &Context, call: &Call, path: &Path) -> Result<OwnedFd> {
-    let file = call.resolve(libc::AT_FDCWD, path, true)?;
+    let refuse = |error| match ROUTINE_SOCKETS.iter().any(|routine| path.starts_with(routine)) {
+        true => error,
+        false => context.refuse(Blocked::Socket(path.to_owned()), error),
+    };
+    // In the first tier, the host's sockets are not even in view.
+    let on_host = || path.is_absolute() && path.exists();
+    let file =
+        call.resolve(libc::AT_FDCWD, path, true).map_err(|error| if on_host() { refuse(error) } else { error })?;
     let wanted = identity(&file).ok_or(Errno::ACCESS)?;
     let mut granted = context.plan.access.sockets.iter().filter_map(|socket| identity(&open_exact(socket).ok()?));
     if lock(&context.shared.owned).files.contains(&wanted) || granted.any(|socket| socket == wanted) {
         return Ok(file);
     }
     // A stale file answers the same, and so tells a server that it may remove it.
-    Err(context.refuse(Blocked::Socket(path.to_owned()), Errno::CONNREFUSED))
+    Err(refuse(Errno::CONNREFUSED))
 }
 
 fn identity(file: &OwnedFd) -> Option<FileIdentity> {
