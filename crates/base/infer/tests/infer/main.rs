@@ -1,0 +1,4 @@
+mod download;
+#[cfg(feature = "engine")]
+mod generate;
+mod loopback_hub;
