@@ -129,7 +129,11 @@ mod linux {
                 [forbidden, allowed].iter().for_each(|port| ADDRESS[1].store(port.to_be(), Ordering::SeqCst));
             }
         });
-        for _ in 0..300 {
+        for round in 0..300 {
+            // On a busy machine the other thread may not run at all unless it is waited for.
+            while ADDRESS[1].load(Ordering::SeqCst) != [allowed, forbidden][round % 2].to_be() {
+                std::thread::sleep(std::time::Duration::from_micros(10));
+            }
             let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None)?;
             // SAFETY: the address is 16 bytes long.
             let connected = unsafe { libc::connect(socket.as_raw_fd(), ADDRESS.as_ptr().cast(), 16) } == 0;
