@@ -1,0 +1,148 @@
+//! Undo and redo. Both revert an entry of the history, and both become an entry themselves.
+
+mod decide;
+mod files;
+mod git_rules;
+mod journal;
+mod links;
+mod restore;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::path::PathBuf;
+
+pub(crate) use journal::resume;
+
+use crate::store::Store;
+use crate::store::entries::{self, Entry};
+use crate::{Change, Error, Result, State, recovery};
+use decide::{Item, Verdict};
+
+/// Starts the names of the files that a restore keeps in the project while it works.
+const SCRATCH_PREFIX: &str = ".xr-undo-";
+
+/// Why a path is not put back, or not all the way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    ChangedSince,
+    ChangedDuringRun,
+    NotEmpty,
+    FolderReplaced,
+    GitMovedOn,
+    NotKept,
+    MayBeOnlyCopy,
+    /// The system refused the write, or the stored copy is damaged.
+    Failed(String),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ChangedSince => "it has been changed since",
+            Self::ChangedDuringRun => "someone else changed it during the run, so it goes back only to their version",
+            Self::NotEmpty => "it holds files that stay",
+            Self::FolderReplaced => "its folder has been replaced by something else",
+            Self::GitMovedOn => "git has been used since, so its state stays as it is",
+            Self::NotKept => "no copy was kept: it was too large or unreadable",
+            Self::MayBeOnlyCopy => "it may hold the only copy of something that was not kept",
+            Self::Failed(cause) => cause,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Conflict {
+    pub path: PathBuf,
+    pub reason: Reason,
+}
+
+/// The changes to revert.
+pub(crate) struct Request {
+    pub entry: Entry,
+    pub from_step: Option<u32>,
+    pub path: Option<PathBuf>,
+}
+
+/// Everything that an undo or a redo will do. It holds no lock, so the user can take their time over it.
+#[derive(Debug)]
+pub struct Plan {
+    /// What will happen, deletions first: `before` is there now, and `after` will be.
+    pub changes: Vec<Change>,
+    pub conflicts: Vec<Conflict>,
+    /// Build output that stays as it is now, and may need a rebuild.
+    pub build_output: Vec<PathBuf>,
+    /// Those of `changes` that a redo could not take back: the run's own build output, or its oversized files.
+    pub irreversible: Vec<PathBuf>,
+    /// An interrupted undo or redo was finished first, which may have left nothing to do.
+    pub resumed: bool,
+    source: Source,
+}
+
+struct Source {
+    store: Store,
+    request: Request,
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.request.entry.run)
+    }
+}
+
+/// What an undo or a redo did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Applied {
+    pub changes: Vec<Change>,
+    /// The plan's conflicts, and any that arose since.
+    pub conflicts: Vec<Conflict>,
+}
+
+impl Plan {
+    pub(crate) fn new(store: Store, request: Request) -> Result<Self> {
+        let resumed = entries::unfinished(&store, &request.entry.roots)?.is_some();
+        let _turn = recovery::take_turn(&store, &request.entry.roots)?;
+        let items = decide::decide(&store, &request)?;
+        let build_output = items.iter().filter(|item| item.skips_build_output).map(|item| item.path.clone()).collect();
+        let Applied { changes, conflicts } = outcome(&items);
+        let moved: HashSet<_> = links::sources(&changes).into_values().collect();
+        let dropped = changes.iter().filter(|change| change.drops_unkept() && !moved.contains(&change.path));
+        let irreversible = dropped.map(|change| change.path.clone()).collect();
+        Ok(Self { changes, conflicts, build_output, irreversible, resumed, source: Source { store, request } })
+    }
+
+    /// Checks every path again, and does what is still safe. It never does more than the plan listed.
+    ///
+    /// After a crash or an error, the next call that takes the folder's turn finishes the work.
+    pub fn apply(self) -> Result<Applied> {
+        let Source { store, request } = &self.source;
+        let _turn = recovery::take_turn(store, &request.entry.roots)?;
+        let mut items = decide::decide(store, request)?;
+        let listed: HashMap<&PathBuf, Option<State>> = self.changes.iter().map(|c| (&c.path, c.after)).collect();
+        if items.iter().any(|item| item.restores() && listed.get(&item.path) != Some(&item.wanted)) {
+            return Err(Error::Stale);
+        }
+        let mut spared = journal::carry_out(store, request, &items)?;
+        for item in &mut items {
+            if let Some(reason) = spared.remove(&item.path) {
+                item.verdict = Verdict::Spared(reason);
+            }
+        }
+        let mut applied = outcome(&items);
+        applied.conflicts.extend(spared.into_iter().map(|(path, reason)| Conflict { path, reason }));
+        Ok(applied)
+    }
+}
+
+fn outcome(items: &[Item]) -> Applied {
+    let mut changes = decide::restored(items);
+    changes.sort_by_key(Change::kind);
+    let conflict = |item: &Item| {
+        let reason = match &item.verdict {
+            Verdict::Spared(reason) => reason.clone(),
+            Verdict::Restore | Verdict::Settled if item.partial => Reason::ChangedDuringRun,
+            _ => return None,
+        };
+        Some(Conflict { path: item.path.clone(), reason })
+    };
+    Applied { changes, conflicts: items.iter().filter_map(conflict).collect() }
+}

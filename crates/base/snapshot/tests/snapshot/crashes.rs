@@ -1,0 +1,193 @@
+//! A kill, and a full disk, at every system call that writes. Each test runs itself again as the victim, which has
+//! strace attach to it and inject the fault.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{self, Command, Stdio};
+use std::{env, fs, thread};
+
+use rustix::process::{PTracer, getpid, set_ptracer};
+use xr_snapshot::{Error, Result};
+
+use crate::world::{Tree, World, this_test};
+
+const WRITES: &str = "write,pwrite64,fsync,fdatasync,ftruncate,?rename,?renameat,renameat2,?unlink,unlinkat,?mkdir,\
+                      mkdirat,linkat,symlinkat,mknodat,fchmod,fchownat";
+const SETUP: &str = "mkdir -p d/e fixed; echo 1 > d/e/f; echo 2 > fixed/f; chmod 555 fixed; ln -s d link
+                     echo original > ../outside; ln ../outside shared; echo 3 > a; ln a b; seq 1000 > large";
+const EFFECT: &str = "rm -r d link a b; echo file > d; mkdir new; mv large new/; echo damaged > shared
+                      chmod 755 fixed; echo 4 > fixed/f; chmod 555 fixed";
+
+fn new_world(setup: &str) -> World {
+    // A sync makes no difference to a killed process, and costs nothing in memory.
+    let memory = Path::new("/dev/shm");
+    World::in_folder(&if memory.is_dir() { memory.to_owned() } else { env::temp_dir() }, setup)
+}
+
+fn limited(world: World) -> World {
+    world.limited(1 << 30, 1000)
+}
+
+/// From here on, strace watches this thread, or with `all_threads` the whole process.
+fn attach_strace(world: &World, all_threads: bool) {
+    // This fails only where there is no Yama, and then no permission is needed.
+    let _ = set_ptracer(PTracer::ProcessID(getpid()));
+    let mut strace = Command::new("strace");
+    strace.args(all_threads.then_some("-f")).arg("-o").arg(world.top.join("trace")).arg(format!("--trace={WRITES}"));
+    strace.args(env::var("FAULT").ok().map(|fault| format!("--inject={fault}")));
+    strace.arg("-p").arg(rustix::thread::gettid().as_raw_nonzero().to_string()).stderr(Stdio::piped());
+    let mut said = BufReader::new(strace.spawn().map(|mut strace| strace.stderr.take()).unwrap().unwrap());
+    let mut line = String::new();
+    said.read_line(&mut line).unwrap();
+    assert!(line.contains("attached"), "{line}");
+    // strace has more to say, and would die of a closed pipe.
+    std::mem::forget(said);
+}
+
+fn at_every_write<T>(
+    prepare: impl Fn() -> (World, T) + Sync,
+    victim: impl FnOnce(&Path) -> Result<()>,
+    verify: impl Fn(&World, T, &str) + Sync,
+) {
+    if let Some(top) = env::var_os("WORLD") {
+        process::exit(if victim(Path::new(&top)).is_ok() { 0 } else { 3 });
+    }
+    let run_victim = |mut command: Command, fault: Option<&str>| {
+        let (world, expected) = prepare();
+        let output = command.env("WORLD", &world.top).envs(fault.map(|fault| ("FAULT", fault))).output().unwrap();
+        let trace = fs::read_to_string(world.top.join("trace")).unwrap();
+        let (fault, killed) = (fault.unwrap_or("no fault"), output.status.signal() == Some(9));
+        assert!(killed || matches!(output.status.code(), Some(0 | 3)), "{fault}: {output:?}");
+        assert_eq!(killed || trace.contains("INJECTED"), fault != "no fault", "{fault}\n{trace}");
+        verify(&world, expected, fault);
+        trace
+    };
+
+    // strace counts each call in each thread separately.
+    let (trace, mut counts) = (run_victim(this_test(), None), BTreeMap::new());
+    for call in trace.lines().filter_map(|line| Some(line.split_once('(')?.0)).filter(|call| !call.contains('<')) {
+        *counts.entry(call).or_insert(0) += 1;
+    }
+    let mut faults = Vec::new();
+    for (call, count) in counts {
+        let call = call.split_whitespace().last().unwrap();
+        for (nth, fault) in (1..=count).flat_map(|nth| [(nth, "signal=KILL"), (nth, "error=ENOSPC")]) {
+            faults.push(format!("{call}:{fault}:when={nth}"));
+        }
+    }
+    faults.sort();
+    faults.dedup();
+    assert!(faults.len() > 40, "{trace}");
+    println!("{} faults", faults.len());
+    thread::scope(|scope| {
+        for share in faults.chunks(faults.len().div_ceil(6)) {
+            let (commands, run_victim): (Vec<_>, _) = (share.iter().map(|_| this_test()).collect(), &run_victim);
+            scope.spawn(move || commands.into_iter().zip(share).for_each(|(c, fault)| _ = run_victim(c, Some(fault))));
+        }
+    });
+}
+
+fn untouched(setup: &str) -> (World, Tree) {
+    let world = limited(new_world(setup));
+    let original = world.tree();
+    (world, original)
+}
+
+fn assert_undone(world: &World, original: &Tree, fault: &str) {
+    match world.history.plan_undo("run", None, None) {
+        Err(Error::NoHistory(_)) => {}
+        plan => assert_eq!(plan.unwrap().apply().unwrap().conflicts, [], "{fault}"),
+    }
+    world.assert_tree(original, fault);
+    assert_eq!(world.read("../outside"), "original\n", "{fault}");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn the_first_baseline() {
+    let victim = |top: &Path| {
+        let world = World::at(top);
+        attach_strace(&world, true);
+        let mut tracker = world.start("victim");
+        let turn = tracker.before(1, &[])?;
+        tracker.after(turn, false).map(drop)
+    };
+    let prepare = || {
+        let world = new_world("echo 1 > small; printf %01100000d 0 > large; echo original > ../outside");
+        let original = world.tree();
+        (world, original)
+    };
+    at_every_write(prepare, victim, |world, original, fault| {
+        world.assert_tree(&original, fault);
+        world.run("run", &["rm small large"]);
+        assert_undone(world, &original, fault);
+    });
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn recording() {
+    let victim = |top: &Path| {
+        let world = limited(World::at(top));
+        let mut tracker = world.start("run");
+        let turn = tracker.before(1, &[])?;
+        tracker.after(turn, false)?;
+        attach_strace(&world, false);
+        let turn = tracker.before(2, &[])?;
+        world.sh(EFFECT);
+        tracker.after(turn, false)?;
+        tracker.finish().map(drop)
+    };
+    at_every_write(|| untouched(SETUP), victim, |world, original, fault| assert_undone(world, &original, fault));
+}
+
+fn undo_victim(top: &Path) -> Result<()> {
+    let world = limited(World::at(top));
+    let plan = world.history.plan_undo("run", None, None)?;
+    attach_strace(&world, false);
+    plan.apply().map(drop)
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn undoing() {
+    let prepare = || {
+        let (world, original) = untouched(SETUP);
+        world.run("run", &[EFFECT]);
+        let changed = world.tree();
+        (world, (original, changed))
+    };
+    at_every_write(prepare, undo_victim, |world, (original, changed), fault| {
+        // A second `xr undo` must find this run again, unless all of it is back.
+        if world.history.last_run(&world.workspace).unwrap().is_none() {
+            world.assert_tree(&original, fault);
+        }
+        assert_undone(world, &original, fault);
+        assert_eq!(world.redo().conflicts, [], "{fault}");
+        world.assert_tree(&changed, fault);
+    });
+}
+
+/// The victim is killed as it is about to replace the second file of git's state.
+#[test]
+#[ignore = "needs strace and git"]
+fn the_user_goes_on_with_git_after_an_interrupted_undo() {
+    if let Some(top) = env::var_os("WORLD") {
+        return undo_victim(Path::new(&top)).unwrap();
+    }
+    for (by_user, check, expected) in [
+        ("touch -t 202001010000 f; git status", "git log --format=%s; git status -s", "first\n"),
+        ("git commit -q --allow-empty -m users", "git log --format=%s", "users\nsecond\nfirst\n"),
+        ("git branch keep", "git log --format=%s; git show keep:f", "first\n2\n"),
+    ] {
+        let world = new_world("git init -q --template=; echo 1 > f; git add f; git commit -qm first");
+        world.run("run", &["echo 2 > f; git commit -qam second"]);
+        let fault = "?renameat,renameat2:signal=KILL:when=2";
+        assert_eq!(this_test().env("WORLD", &world.top).env("FAULT", fault).output().unwrap().status.signal(), Some(9));
+        world.sh(by_user);
+        world.run("next", &["true"]);
+        assert_eq!(world.sh(&format!("git fsck --no-dangling; find . -name '.xr-*'; {check}")), expected);
+    }
+}
