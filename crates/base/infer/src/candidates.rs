@@ -35,6 +35,10 @@ pub fn candidates(ram_bytes: u64) -> Vec<Candidate> {
     [largest, Some(QWEN3_1_7B).filter(fits), Some(SMOLLM2_1_7B)].into_iter().flatten().collect()
 }
 
+pub(crate) fn is_candidate(spec: &str) -> bool {
+    [QWEN3_4B_Q8, QWEN3_4B_Q4, QWEN3_1_7B, SMOLLM2_1_7B].iter().any(|candidate| candidate.spec == spec)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -13,7 +13,7 @@ const TOOLS: [(&str, &str, &[&str]); 5] = [
     ("edit", "Change a file that you have read.", &["path", "old_string", "new_string"]),
     ("write", "Create a new file.", &["path", "content"]),
     ("grep", "Search all files for a word.", &["pattern"]),
-    ("bash", "Run a shell command, to count, list, rename, append or delete.", &["command"]),
+    ("bash", "Run a shell command, such as wc to count, ls to list, mv to rename or rm to delete.", &["command"]),
 ];
 
 /// The system text and the tools for a small model, with no messages yet. Only tools in `offered` are kept.

@@ -16,7 +16,7 @@ pub fn examples(tools: &[ToolSpec]) -> Vec<Message> {
         let edit = json!({"path": path, "old_string": old, "new_string": new});
         vec![read(path, text), ("edit", edit, format!("Edited {path}."))]
     };
-    let exchanges: [(&str, Vec<Step>, &str); 8] = [
+    let exchanges: [(&str, Vec<Step>, &str); 9] = [
         ("Copy cat.png to pet.png.", bash("cp cat.png pet.png", "(no output)"), "I copied cat.png to pet.png."),
         (
             "Change the speed in game.cfg to 3.",
@@ -43,6 +43,7 @@ pub fn examples(tools: &[ToolSpec]) -> Vec<Message> {
             )],
             "I created docs/todo.md.",
         ),
+        ("Which files are here?", bash("ls", "cat.png\ngame.cfg"), "There are cat.png and game.cfg."),
         (
             "Set the volume to 8 in audio.json.",
             change("audio.json", "{\n  \"volume\": 2,\n  \"muted\": false\n}", "\"volume\": 2", "\"volume\": 8"),

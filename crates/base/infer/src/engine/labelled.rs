@@ -30,6 +30,9 @@ pub fn messages(prompt: &Prompt, is_small: bool) -> Vec<Value> {
                 ("user", format!("Task: {text}"))
             }
             Message::User(_) => ("user", text),
+            Message::Tool(result) if result.failed => {
+                ("user", format!("Error:\n{}\n\nThat did not work. Try another action.{reminder}", text.trim_end()))
+            }
             Message::Tool(_) => ("user", format!("Result:\n{}{reminder}", text.trim_end())),
             Message::Assistant(reply) if !reply.calls.is_empty() => ("assistant", write_calls(reply)),
             Message::Assistant(_) if has_tools => ("assistant", format!("{ANSWER_LABEL} {text}")),

@@ -33,7 +33,9 @@ impl Template {
         environment.add_function("raise_exception", |message: String| {
             Err::<String, _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
         });
-        let writes_tool_calls = source.contains("<tool_call>") && source.contains("tool_calls");
+        // Some templates put XML between the same tags, where xr's grammar has JSON.
+        let writes_tool_calls =
+            source.contains("<tool_call>") && source.contains("tool_calls") && !source.contains("<function=");
         environment.add_template_owned(NAME, source).map_err(|error| error.to_string())?;
         Ok(Self { environment, writes_tool_calls })
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 pub use download::Download;
 
+use crate::candidates::is_candidate;
 use crate::{Error, Located, Result};
 use cache::RepoCache;
 use remote::Remote;
@@ -51,12 +52,17 @@ impl Hub {
     /// Finds a GGUF file, a model folder, or a cached `OWNER/NAME[:QUANTISATION]`, without the network.
     /// `None` means a hub id that has still to be downloaded.
     pub fn locate(&self, spec: &str) -> Result<Option<Located>> {
-        let path = Path::new(spec);
-        if path.is_file() {
-            return Ok(Some(Located::from_file(path)));
+        self.locate_from(Path::new(""), spec)
+    }
+
+    fn locate_from(&self, working_folder: &Path, spec: &str) -> Result<Option<Located>> {
+        // A project must not be able to replace a default model by holding a folder of the same name.
+        let path = Some(working_folder.join(spec)).filter(|_| !is_candidate(spec));
+        if let Some(file) = path.as_ref().filter(|path| path.is_file()) {
+            return Ok(Some(Located::from_file(file)));
         }
-        if path.is_dir() {
-            let located = Located::from_folder(path, None);
+        if let Some(folder) = path.filter(|path| path.is_dir()) {
+            let located = Located::from_folder(&folder, None);
             return located.map(Some).map_err(|cause| Error::NoModel { place: spec.into(), cause });
         }
         let id = HubId::parse(spec)?;
@@ -122,6 +128,16 @@ mod tests {
         }
         assert!(hub(&[("HF_HUB_OFFLINE", "TRUE")]).offline && !hub(&[("HF_HUB_OFFLINE", "0")]).offline);
         assert!(!format!("{:?}", hub(&[("HF_TOKEN", "secret")])).contains("secret"));
+    }
+
+    #[test]
+    fn a_folder_stands_for_any_name_but_a_default_models() {
+        let project = tempfile::tempdir().unwrap();
+        for (spec, is_found) in [("models/mine", true), (crate::candidates(0)[0].spec, false)] {
+            std::fs::create_dir_all(project.path().join(spec)).unwrap();
+            std::fs::write(project.path().join(spec).join("m.gguf"), "").unwrap();
+            assert_eq!(hub(&[]).locate_from(project.path(), spec).unwrap().is_some(), is_found);
+        }
     }
 
     #[test]
