@@ -54,6 +54,21 @@ pub struct ToolCall {
     pub arguments: String,
 }
 
+impl ToolCall {
+    pub fn summary(&self) -> String {
+        call_summary(&self.name, &serde_json::from_str(&self.arguments).unwrap_or_default())
+    }
+}
+
+/// A call as people scan it: the tool, and what it acts on.
+pub fn call_summary(name: &str, arguments: &Value) -> String {
+    let subjects = ["action", "kind", "command", "pattern", "path", "url", "value", "id"];
+    let words = subjects.iter().filter_map(|key| arguments.get(key));
+    words.fold(name.to_owned(), |line, word| {
+        format!("{line} {}", word.as_str().map_or_else(|| word.to_string(), str::to_owned))
+    })
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolResult {
     pub call_id: String,
@@ -69,6 +84,19 @@ pub struct ToolResult {
 pub struct Image {
     pub media_type: String,
     pub base64: String,
+}
+
+impl Image {
+    /// The type of an image that every provider takes, from its first bytes.
+    pub fn media_type_of(bytes: &[u8]) -> Option<&'static str> {
+        match bytes {
+            [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+            [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+            [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
