@@ -9,7 +9,7 @@ use crate::state::{Nanos, differs, now};
 use crate::store::claims::Author;
 use crate::store::content::Intake;
 use crate::store::{Commit, Store, changes, known};
-use crate::{Change, Result, State};
+use crate::{Change, Kind, Result, State};
 
 const MOST_ROWS: usize = 4096;
 const MOST_BYTES: u64 = 2 << 20;
@@ -77,7 +77,13 @@ impl<'a> Batch<'a> {
             return Ok(());
         }
         let change = Change { path, before: known, after: row };
-        let record = if !differs(known, seen) || matches!(self.credit, Credit::Nobody) {
+        // A step's swap of a file for its equal is never reported, but undo needs it to tell which names were links.
+        let swapped = known.zip(seen).is_some_and(|(known, seen)| {
+            seen.kind == Kind::File
+                && known.inode.number != seen.inode.number
+                && self.author(&change.path, Some(seen)).is_some()
+        });
+        let record = if !differs(known, seen) && !swapped || matches!(self.credit, Credit::Nobody) {
             Record::RowOnly
         } else if known.is_none() && unknown != Unknown::IsNew {
             self.holds_users_work = true;

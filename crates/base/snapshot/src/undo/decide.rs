@@ -10,7 +10,7 @@ use crate::disk::{self, Place, reachable, split, within};
 use crate::error::failed;
 use crate::git::{self, equivalent};
 use crate::scan::Scan;
-use crate::state::differs;
+use crate::state::{alike, differs};
 use crate::store::changes::{self, Recorded, Rows};
 use crate::store::{Commit, Store, claims, known};
 use crate::{Change, Kind, Result, State};
@@ -93,6 +93,7 @@ pub(super) fn decide(store: &Store, request: &Request) -> Result<Vec<Item>> {
         }
         items.push(item);
     }
+    include_lookalikes(&mut items);
     spare_recently_used(request, &mut items)?;
     for folder in &git_folders {
         git_rules::review(store, folder, &mut items)?;
@@ -129,8 +130,27 @@ fn judge(store: &Store, path: PathBuf, steps: &[Recorded]) -> Result<Item> {
     } else {
         Verdict::Spared(Reason::ChangedSince)
     };
+    let mut partial = false;
+    for earlier in &steps[..first] {
+        partial = partial || !same(earlier.before, earlier.after)?;
+    }
     let skips_build_output = verdict == Verdict::Left;
-    Ok(Item { verdict, partial: first > 0, skips_build_output, ..Item::new(path, current, wanted, steps[first].id) })
+    Ok(Item { verdict, partial, skips_build_output, ..Item::new(path, current, wanted, steps[first].id) })
+}
+
+/// A file that looks right is restored all the same if it has to join or leave a hard link that is being restored.
+fn include_lookalikes(items: &mut [Item]) {
+    let restored = items.iter().filter(|item| item.restores()).filter_map(|item| item.wanted);
+    let links: HashSet<_> = restored.filter(|wanted| wanted.linked).map(|wanted| wanted.inode).collect();
+    for item in items.iter_mut().filter(|item| item.verdict == Verdict::Settled && alike(item.current, item.wanted)) {
+        if let (Some(now), Some(wanted)) = (item.current, item.wanted)
+            && wanted.kind == Kind::File
+            && now.inode != wanted.inode
+            && (links.contains(&now.inode) || links.contains(&wanted.inode))
+        {
+            item.verdict = Verdict::Restore;
+        }
+    }
 }
 
 /// A folder whose content is not recorded is removed whole, so nothing in it may be newer than the entry.

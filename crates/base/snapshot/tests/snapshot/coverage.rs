@@ -58,6 +58,13 @@ fn hard_links_are_joined_and_parted_again() {
 }
 
 #[test]
+fn files_with_equal_content_are_linked_only_as_they_were() {
+    World::new("echo 1 | tee a > b").assert_reversible(&["ln -f b a", "rm b"]);
+    World::new("echo 1 | tee a > c; ln a b").assert_reversible(&["rm b", "rm a", "mv c a"]);
+    World::new("echo 1 | tee a > b").assert_reversible(&["ln a c", "mv a t; mv b a; mv t b; rm c", "rm a"]);
+}
+
+#[test]
 fn a_write_through_one_name_is_recorded_for_all() {
     let world = World::new("echo 1 > a; mkdir d; ln a d/b; echo 2 > c");
     let changes = world.step(&mut world.start("run"), 1, "echo more >> a; ln c new; echo more >> new");

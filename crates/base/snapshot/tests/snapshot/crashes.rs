@@ -1,7 +1,6 @@
 //! A kill, and a full disk, at every system call that writes. Each test runs itself again as the victim, which has
 //! strace attach to it and inject the fault.
 
-use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -36,7 +35,7 @@ fn attach_strace(world: &World, all_threads: bool) {
     let _ = set_ptracer(PTracer::ProcessID(getpid()));
     let mut strace = Command::new("strace");
     strace.args(all_threads.then_some("-f")).arg("-o").arg(world.top.join("trace")).arg(format!("--trace={WRITES}"));
-    strace.args(env::var("FAULT").ok().map(|fault| format!("--inject={fault}")));
+    strace.arg(format!("--inject={}", env::var("FAULT").unwrap()));
     strace.arg("-p").arg(rustix::thread::gettid().as_raw_nonzero().to_string()).stderr(Stdio::piped());
     let mut said = BufReader::new(strace.spawn().map(|mut strace| strace.stderr.take()).unwrap().unwrap());
     let mut line = String::new();
@@ -54,39 +53,33 @@ fn at_every_write<T>(
     if let Some(top) = env::var_os("WORLD") {
         process::exit(if victim(Path::new(&top)).is_ok() { 0 } else { 3 });
     }
-    let run_victim = |mut command: Command, fault: Option<&str>| {
+    let strikes = |mut command: Command, fault: &str| {
         let (world, expected) = prepare();
-        let output = command.env("WORLD", &world.top).envs(fault.map(|fault| ("FAULT", fault))).output().unwrap();
-        let trace = fs::read_to_string(world.top.join("trace")).unwrap();
-        let (fault, killed) = (fault.unwrap_or("no fault"), output.status.signal() == Some(9));
-        assert!(killed || matches!(output.status.code(), Some(0 | 3)), "{fault}: {output:?}");
-        assert_eq!(killed || trace.contains("INJECTED"), fault != "no fault", "{fault}\n{trace}");
+        let output = command.env("WORLD", &world.top).env("FAULT", fault).output().unwrap();
+        let killed = output.status.signal() == Some(9);
+        let struck = killed || fs::read_to_string(world.top.join("trace")).unwrap().contains("INJECTED");
+        let may_fail = struck && output.status.code() == Some(3);
+        assert!(killed || may_fail || output.status.success(), "{fault}: {output:?}");
         verify(&world, expected, fault);
-        trace
+        struck
     };
 
-    // strace counts each call in each thread separately.
-    let (trace, mut counts) = (run_victim(this_test(), None), BTreeMap::new());
-    for call in trace.lines().filter_map(|line| Some(line.split_once('(')?.0)).filter(|call| !call.contains('<')) {
-        *counts.entry(call).or_insert(0) += 1;
-    }
-    let mut faults = Vec::new();
-    for (call, count) in counts {
-        let call = call.split_whitespace().last().unwrap();
-        for (nth, fault) in (1..=count).flat_map(|nth| [(nth, "signal=KILL"), (nth, "error=ENOSPC")]) {
-            faults.push(format!("{call}:{fault}:when={nth}"));
-        }
-    }
-    faults.sort();
-    faults.dedup();
-    assert!(faults.len() > 40, "{trace}");
-    println!("{} faults", faults.len());
-    thread::scope(|scope| {
-        for share in faults.chunks(faults.len().div_ceil(6)) {
-            let (commands, run_victim): (Vec<_>, _) = (share.iter().map(|_| this_test()).collect(), &run_victim);
-            scope.spawn(move || commands.into_iter().zip(share).for_each(|(c, fault)| _ = run_victim(c, Some(fault))));
-        }
+    // strace counts each system call apart, so each is struck later and later, until the victim gets through.
+    let name = thread::current().name().unwrap().to_owned();
+    let faults: usize = thread::scope(|scope| {
+        let series = WRITES.split(',').flat_map(|call| [(call, "signal=KILL"), (call, "error=ENOSPC")]);
+        let threads: Vec<_> = series
+            .map(|(call, fault)| {
+                let strikes = &strikes;
+                let count =
+                    move || (1..).take_while(|nth| strikes(this_test(), &format!("{call}:{fault}:when={nth}"))).count();
+                thread::Builder::new().name(name.clone()).spawn_scoped(scope, count).unwrap()
+            })
+            .collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
     });
+    assert!(faults > 40, "only {faults} faults struck");
+    println!("{name}: {faults} faults");
 }
 
 fn untouched(setup: &str) -> (World, Tree) {
