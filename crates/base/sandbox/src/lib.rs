@@ -43,7 +43,7 @@ mod wire;
 pub use access::{Access, Reach, Rule};
 pub use blocked::Blocked;
 pub use error::{Error, Result};
-pub use guard::{Findings, Plant, PlantKind, Quarantine};
+pub use guard::{Findings, Plant, PlantKind, Quarantine, is_instructions};
 pub use process::{Exit, Killer, Output, Process, Stdin};
 pub use proxy::{ConnectRequest, Egress, Proxy};
 pub use sandbox::Sandbox;

@@ -19,13 +19,14 @@ use crate::{Blocked, Egress, Error, Proxy, Result, Spec, Tier, listeners};
 const RECHECK: Duration = Duration::from_millis(250);
 
 type Ports = Arc<Mutex<BTreeSet<u16>>>;
+type OwnPorts = Arc<Mutex<BTreeMap<u16, u16>>>;
 
 pub struct Network {
     proxy: Option<Proxy>,
     /// The warden's door, if commands have a network of their own.
     private: Option<Arc<Door>>,
     /// Ports inside on which xr itself listens.
-    own_ports: Ports,
+    own_ports: OwnPorts,
     /// Ports on the host on which xr listens for a command's server.
     published: Ports,
     relays: Mutex<JoinSet<()>>,
@@ -39,7 +40,7 @@ impl Network {
         warden: u32,
         listens: std::os::unix::net::UnixDatagram,
     ) -> Result<Self> {
-        let (own_ports, published) = (Ports::default(), Ports::default());
+        let (own_ports, published) = (OwnPorts::default(), Ports::default());
         let mut relays = JoinSet::new();
         let proxy = match spec.tier {
             Tier::None | Tier::Docker => None,
@@ -56,28 +57,37 @@ impl Network {
                 )
             }
         };
-        lock(&own_ports).extend(proxy.as_ref().map(|proxy| proxy.address().port()));
+        lock(&own_ports).extend(proxy.as_ref().map(|proxy| (proxy.address().port(), proxy.address().port())));
         let private = (spec.tier == Tier::Namespaces).then(|| door.clone());
         Ok(Self { proxy, private, own_ports, published, relays: Mutex::new(relays) })
     }
 
-    /// Opens any new forwards, and returns every port that commands may connect to without owning it.
-    pub async fn open(&self, forwards: &[u16]) -> Result<Vec<u16>> {
-        for &port in forwards {
-            if let Some(door) = self.private.as_ref().filter(|_| !lock(&self.own_ports).contains(&port)) {
-                let first = listen_inside(door, (Ipv4Addr::LOCALHOST, port).into()).await;
-                let first = first.map_err(|cause| Error::Forward { port, cause })?;
-                let second = listen_inside(door, (Ipv6Addr::LOCALHOST, port).into()).await.ok();
-                for listener in second.into_iter().chain([first]) {
-                    lock(&self.relays).spawn(accept_each(listener, move |client| async move {
-                        let host = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
-                        relay(client, TcpStream::connect::<&[SocketAddr]>(&host).await?).await
-                    }));
-                }
+    /// Opens any new forwards. Returns each port that commands may connect to without owning it, with the port on
+    /// which xr takes that connection.
+    pub async fn open(&self, forwards: &[u16]) -> Result<BTreeMap<u16, u16>> {
+        let Some(proxy) = &self.proxy else { return Ok(BTreeMap::new()) };
+        for &port in forwards.iter().filter(|port| !lock(&self.own_ports).contains_key(port)) {
+            let (relay, listeners) = self.listen_for(port).await.map_err(|cause| Error::Forward { port, cause })?;
+            for listener in listeners {
+                lock(&self.relays).spawn(proxy.forward(listener, port));
             }
-            lock(&self.own_ports).insert(port);
+            lock(&self.own_ports).insert(port, relay);
         }
-        Ok(lock(&self.own_ports).iter().copied().collect())
+        Ok(lock(&self.own_ports).clone())
+    }
+
+    /// On the host's own network the service has the port, so the supervisor diverts commands to another.
+    async fn listen_for(&self, port: u16) -> io::Result<(u16, Vec<TcpListener>)> {
+        let listen = async |address: SocketAddr| match &self.private {
+            Some(door) => listen_inside(door, address).await,
+            None => TcpListener::bind(address).await,
+        };
+        let first = listen((Ipv4Addr::LOCALHOST, if self.private.is_some() { port } else { 0 }).into()).await?;
+        let relay = first.local_addr()?.port();
+        match listen((Ipv6Addr::LOCALHOST, relay).into()).await {
+            Err(taken) if taken.kind() == io::ErrorKind::AddrInUse => Err(taken),
+            second => Ok((relay, second.into_iter().chain([first]).collect())),
+        }
     }
 
     pub fn proxy_url(&self) -> Option<&str> {
@@ -108,7 +118,7 @@ async fn listen_inside(door: &Door, address: SocketAddr) -> io::Result<TcpListen
 }
 
 /// Keeps a listener on the host's 127.0.0.1 for each port that a command listens on, while that port is free there.
-async fn publish_servers(door: Arc<Door>, warden: u32, listens: UnixDatagram, own_ports: Ports, ports: Ports) {
+async fn publish_servers(door: Arc<Door>, warden: u32, listens: UnixDatagram, own_ports: OwnPorts, ports: Ports) {
     let mut published = BTreeMap::<SocketAddr, JoinSet<()>>::new();
     let mut servers = Vec::new();
     loop {
@@ -117,7 +127,7 @@ async fn publish_servers(door: Arc<Door>, warden: u32, listens: UnixDatagram, ow
             () = tokio::time::sleep(RECHECK), if !servers.is_empty() => {}
         }
         servers = listeners::tcp(&warden.to_string()).unwrap_or_default();
-        servers.retain(|server| !lock(&own_ports).contains(&server.port()));
+        servers.retain(|server| !lock(&own_ports).contains_key(&server.port()));
         published.retain(|address, _| servers.contains(address));
         for &server in &servers {
             if published.contains_key(&server) {

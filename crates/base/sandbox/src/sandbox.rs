@@ -28,7 +28,7 @@ pub struct Sandbox {
     /// One datagram for each thing that the supervisor refused.
     refusals: UnixDatagram,
     view: Option<OwnedFd>,
-    warden: Warden,
+    warden: Arc<Warden>,
 }
 
 /// The launcher for one set of grants.
@@ -41,7 +41,7 @@ struct Launcher {
 
 struct Warden {
     door: Arc<Door>,
-    process: Child,
+    process: Mutex<Child>,
     guards: Arc<Guards>,
 }
 
@@ -72,7 +72,7 @@ impl Sandbox {
         })
         .await?;
 
-        let warden = Warden::start(&spec.executable, Guards::new(quarantine, recovered))?;
+        let warden = Arc::new(Warden::start(&spec.executable, Guards::new(quarantine, recovered))?);
         let (refusals, their_refusals) = datagrams().map_err(Error::Helper)?;
         let (listens, their_listens) = datagrams().map_err(Error::Helper)?;
         let overlay = spec.overlay.clone().map(|layers| (access.workspace.clone(), layers));
@@ -82,7 +82,8 @@ impl Sandbox {
         })?;
         reply.map_err(unavailable)?;
 
-        let network = Network::start(&spec, egress, &warden.door, warden.process.id(), listens).await?;
+        let warden_id = lock(&warden.process).id();
+        let network = Network::start(&spec, egress, &warden.door, warden_id, listens).await?;
         let view = match spec.overlay {
             Some(_) => Some(warden.door.fetch(&Request::View).await.map_err(Error::Helper)?),
             None => None,
@@ -180,8 +181,8 @@ impl Sandbox {
     }
 
     /// Ends every process, runs the last check, and returns the findings that were not yet taken.
-    pub async fn close(self) -> Result<Findings> {
-        let mut warden = self.warden;
+    pub async fn close(&self) -> Result<Findings> {
+        let warden = self.warden.clone();
         off_thread(move || warden.end().map(|()| warden.guards.take_findings())).await
     }
 
@@ -210,7 +211,7 @@ impl Warden {
         let mut command = Command::new(if is_self { Path::new("/proc/self/exe") } else { executable });
         command.arg(WARDEN).env_clear().current_dir("/").stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
         let process = command.spawn().map_err(|error| Error::Spawn(format!("{}: {error}", executable.display())))?;
-        Ok(Self { door: Arc::new(door), process, guards })
+        Ok(Self { door: Arc::new(door), process: process.into(), guards })
     }
 
     async fn launch(&self, spec: Spec, access: Access, network: &Network) -> Result<Arc<Launcher>> {
@@ -228,10 +229,10 @@ impl Warden {
         Ok(Arc::new(Launcher { spec, access: Arc::new(access), env, door }))
     }
 
-    fn end(&mut self) -> Result<()> {
+    fn end(&self) -> Result<()> {
         self.guards.kill_commands();
         self.door.close();
-        self.process.wait().map_err(Error::Helper)?;
+        lock(&self.process).wait().map_err(Error::Helper)?;
         self.guards.check_now()
     }
 }

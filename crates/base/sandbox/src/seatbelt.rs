@@ -74,7 +74,7 @@ mod tests {
         std::fs::create_dir(&home).unwrap();
         let spec = Spec::new(Tier::Seatbelt, "/xr", &home, &home, home.join(".local/xr"), top.join("scratch"));
         let plan =
-            Plan { tier: spec.tier, access: Access::of(&spec).unwrap(), landlock_abi_cap: None, open_ports: vec![] };
+            Plan { tier: spec.tier, access: Access::of(&spec).unwrap(), landlock_abi_cap: None, open_ports: [].into() };
 
         let profile = profile(&plan, &spec.executable);
 

@@ -23,11 +23,13 @@ pub struct Spec {
     pub read_only: bool,
     pub writable: Vec<PathBuf>,
     pub readable: Vec<PathBuf>,
+    /// Paths inside writable folders that stay read-only, unless `writable` names them too.
+    pub frozen: Vec<PathBuf>,
     pub sockets: Vec<PathBuf>,
     /// The user's environment. Confined commands see only its harmless variables and `granted_env`.
     pub env: BTreeMap<String, String>,
     pub granted_env: Vec<String>,
-    /// TCP ports on the host's loopback that commands may connect to.
+    /// TCP ports on the host's loopback that commands may connect to. Each connection is still put to the egress.
     pub forwards: Vec<u16>,
     /// Use no Landlock feature newer than this, as an older kernel would.
     pub landlock_abi_cap: Option<u32>,
@@ -41,6 +43,8 @@ pub struct Spec {
 pub enum Grant {
     Writable(PathBuf),
     Readable(PathBuf),
+    /// The one entry that narrows.
+    Frozen(PathBuf),
     Socket(PathBuf),
     Env(String),
     Forward(u16),
@@ -67,6 +71,7 @@ impl Spec {
             read_only: false,
             writable: Vec::new(),
             readable: Vec::new(),
+            frozen: Vec::new(),
             sockets: Vec::new(),
             env: BTreeMap::new(),
             granted_env: Vec::new(),
@@ -86,6 +91,7 @@ impl Spec {
         match grant {
             Grant::Writable(path) => add(&mut self.writable, path),
             Grant::Readable(path) => add(&mut self.readable, path),
+            Grant::Frozen(path) => add(&mut self.frozen, path),
             Grant::Socket(path) => add(&mut self.sockets, path),
             Grant::Env(name) => add(&mut self.granted_env, name),
             Grant::Forward(port) => add(&mut self.forwards, port),

@@ -61,7 +61,7 @@ impl Tier {
 
     /// Why this system cannot enforce the tier, if it cannot.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-    pub(crate) fn obstacle(self, abi_cap: Option<u32>) -> Option<String> {
+    pub fn obstacle(self, abi_cap: Option<u32>) -> Option<String> {
         match self {
             #[cfg(target_os = "linux")]
             Self::Namespaces | Self::Landlock => crate::linux::obstacle(self, abi_cap),

@@ -105,6 +105,11 @@ impl Access {
             let frozen = spec.read_only || (spec.overlay.is_some() && !root.starts_with(&workspace));
             access.rules.insert(root.clone(), if frozen { Reach::ReadOnly } else { Reach::Writable });
         }
+        for path in spec.frozen.iter().filter(|path| path.canonicalize().is_ok_and(|real| real == **path)) {
+            if access.listed(path) == Reach::Writable && !roots.contains(path) {
+                access.rules.insert(path.clone(), Reach::ReadOnly);
+            }
+        }
         // A hidden path that does not exist could be created by a command, and no mount can cover it.
         for path in sealed.iter().filter(|path| !path.exists() && access.listed(path) == Reach::Writable) {
             private_folder(path)?;

@@ -137,6 +137,11 @@ pub fn role(root: &Path, path: &Path) -> Option<Role> {
     (!in_package && names.last().is_some_and(|name| INSTRUCTIONS.contains(name))).then_some(Role::Instructions)
 }
 
+/// Whether agents take the file's text as instructions: AGENTS.md, a prompt or a skill.
+pub fn is_instructions(root: &Path, path: &Path) -> bool {
+    role(root, path) == Some(Role::Instructions)
+}
+
 /// Whether xr's own file tools must ask before writing there. They have no business inside a repository's folder,
 /// and a file named `HEAD` could turn an ordinary folder into one.
 pub fn needs_consent(root: &Path, path: &Path) -> bool {

@@ -12,7 +12,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-pub use kinds::PlantKind;
+pub use kinds::{PlantKind, is_instructions};
 pub(crate) use kinds::{is_git_folder, needs_consent, settings_names};
 pub use quarantine::{Plant, Quarantine};
 

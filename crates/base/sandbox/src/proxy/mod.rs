@@ -41,6 +41,7 @@ pub struct Proxy {
     url: String,
     address: SocketAddr,
     refused: std::sync::Mutex<mpsc::Receiver<Blocked>>,
+    policy: Arc<Policy>,
     _server: JoinSet<()>,
 }
 
@@ -75,8 +76,23 @@ impl Proxy {
         let authorization = login.map(|login| basic(login.as_bytes()));
         let policy = Arc::new(Policy { egress, upstreams: Upstreams::from_env(env), authorization, refused: refusals });
         let mut server = JoinSet::new();
-        server.spawn(accept_each(listener, move |client| serve_client(client, policy.clone())));
-        Ok(Self { url, address, refused: refused.into(), _server: server })
+        let shared = policy.clone();
+        server.spawn(accept_each(listener, move |client| serve_client(client, shared.clone())));
+        Ok(Self { url, address, refused: refused.into(), policy, _server: server })
+    }
+
+    /// Joins each client of `listener` to a port on the host's loopback, as plain TCP, once the egress agrees.
+    pub(crate) fn forward(&self, listener: TcpListener, port: u16) -> impl Future<Output = ()> + use<> {
+        let policy = self.policy.clone();
+        accept_each(listener, move |mut client| {
+            let policy = policy.clone();
+            async move {
+                let addresses = policy.ask("localhost", port, false).await.map_err(io::Error::other)?;
+                let mut server = connect(&addresses).await?;
+                server.set_nodelay(true)?;
+                tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+            }
+        })
     }
 
     /// `http://xr:TOKEN@127.0.0.1:PORT`. The token is a secret.
@@ -135,14 +151,9 @@ async fn serve_client(client: TcpStream, policy: Arc<Policy>) -> io::Result<()> 
         Ok(upstream) => upstream,
         Err(reason) => return decline(client, "502 Bad Gateway", reason).await,
     };
-    let addresses = match ask(&policy.egress, &request, upstream.is_some()).await {
+    let addresses = match policy.ask(&request.host, request.port, upstream.is_some()).await {
         Ok(addresses) => addresses,
-        Err(reason) => {
-            let blocked = Blocked::Host { host: request.host, port: request.port, reason };
-            let explanation = blocked.to_string();
-            let _ = policy.refused.try_send(blocked);
-            return decline(client, "403 Forbidden", &explanation).await;
-        }
+        Err(explanation) => return decline(client, "403 Forbidden", &explanation).await,
     };
     let connected = match upstream {
         Some(upstream) => {
@@ -164,10 +175,18 @@ async fn serve_client(client: TcpStream, policy: Arc<Policy>) -> io::Result<()> 
     }
 }
 
-async fn ask(egress: &Egress, request: &Request, via_upstream: bool) -> Result<Vec<SocketAddr>, String> {
-    let (reply, answer) = oneshot::channel();
-    let _ = egress.send(ConnectRequest { host: request.host.clone(), port: request.port, via_upstream, reply }).await;
-    answer.await.unwrap_or_else(|_| Err("nobody allowed it".into()))
+impl Policy {
+    /// A refusal is also kept for [`Proxy::take_blocked`].
+    async fn ask(&self, host: &str, port: u16, via_upstream: bool) -> Result<Vec<SocketAddr>, String> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.egress.send(ConnectRequest { host: host.to_owned(), port, via_upstream, reply }).await;
+        answer.await.unwrap_or_else(|_| Err("nobody allowed it".into())).map_err(|reason| {
+            let blocked = Blocked::Host { host: host.to_owned(), port, reason };
+            let explanation = blocked.to_string();
+            let _ = self.refused.try_send(blocked);
+            explanation
+        })
+    }
 }
 
 async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {

@@ -48,7 +48,8 @@ pub struct Plan {
     pub access: Access,
     pub landlock_abi_cap: Option<u32>,
     /// The ports on loopback that are open although no command listens on them: the proxy's and the forwards.
-    pub open_ports: Vec<u16>,
+    /// Each comes with the port on which xr takes the connection.
+    pub open_ports: std::collections::BTreeMap<u16, u16>,
 }
 
 /// Call this first in `main`, before any thread starts. In a sandbox's helper process it never returns.

@@ -89,8 +89,11 @@ pub fn gate() -> Egress {
     let (egress, mut requests) = mpsc::channel::<ConnectRequest>(4);
     tokio::spawn(async move {
         while let Some(ConnectRequest { host, port, reply, .. }) = requests.recv().await {
-            let verdict =
-                if host == "allowed.test" { Ok(vec![([127, 0, 0, 1], port).into()]) } else { Err("not listed".into()) };
+            let verdict = if ["allowed.test", "localhost"].contains(&host.as_str()) {
+                Ok(vec![([127, 0, 0, 1], port).into()])
+            } else {
+                Err("not listed".into())
+            };
             reply.send(verdict).unwrap();
         }
     });

@@ -108,7 +108,7 @@ fn claim_file(context: &Context, call: &Call, inode: u64) -> Option<()> {
 
 pub fn connect(context: &Context, call: &Call) -> Result<Answer> {
     let length = usize::try_from(call.int(2)).ok().filter(|length| (2..=128).contains(length)).ok_or(Errno::INVAL)?;
-    let address = call.bytes(call.arguments[1], length)?;
+    let mut address = call.bytes(call.arguments[1], length)?;
     let family = u16::from_ne_bytes([address[0], address[1]]);
     let socket = match call.descriptor(call.int(0)) {
         Err(Errno::PERM | Errno::NOSYS) => substitute(call)?,
@@ -117,7 +117,8 @@ pub fn connect(context: &Context, call: &Call) -> Result<Answer> {
     let mut file = None;
     match (i32::from(family), &address[2..]) {
         (libc::AF_INET | libc::AF_INET6, rest) => {
-            check_internet(context, &socket, internet_address(family, rest).ok_or(Errno::INVAL)?)?
+            let port = check_internet(context, &socket, internet_address(family, rest).ok_or(Errno::INVAL)?)?;
+            address[2..4].copy_from_slice(&port.to_be_bytes());
         }
         (libc::AF_UNIX, [0, name @ ..]) => check_abstract(context, &socket, name)?,
         (libc::AF_UNIX, path) => {
@@ -167,7 +168,8 @@ fn internet_address(family: u16, bytes: &[u8]) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip.to_canonical(), u16::from_be_bytes(*port)))
 }
 
-fn check_internet(context: &Context, socket: &OwnedFd, address: SocketAddr) -> Result<()> {
+/// Returns the port to connect to.
+fn check_internet(context: &Context, socket: &OwnedFd, address: SocketAddr) -> Result<u16> {
     let (ip, port) = (address.ip(), address.port());
     if !ip.is_loopback() && !ip.is_unspecified() {
         // Programs connect a UDP socket just to learn their own address, which is not worth a report.
@@ -179,8 +181,8 @@ fn check_internet(context: &Context, socket: &OwnedFd, address: SocketAddr) -> R
         });
     }
     let is_localhost = ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST;
-    if is_localhost && context.plan.open_ports.contains(&port) {
-        return Ok(());
+    if let Some(&relay) = context.plan.open_ports.get(&port).filter(|_| is_localhost) {
+        return Ok(relay);
     }
     let servers = tcp_servers::on_port(port);
     if context.plan.tier == Tier::Namespaces {
@@ -188,9 +190,9 @@ fn check_internet(context: &Context, socket: &OwnedFd, address: SocketAddr) -> R
         if servers.is_ok_and(|servers| servers.is_empty()) {
             context.refuse(Blocked::LocalPort(port), Errno::CONNREFUSED);
         }
-        return Ok(());
+        return Ok(port);
     }
-    check_owners(context, servers?.into_iter(), Blocked::LocalPort(port))
+    check_owners(context, servers?.into_iter(), Blocked::LocalPort(port)).map(|()| port)
 }
 
 fn check_abstract(context: &Context, socket: &OwnedFd, name: &[u8]) -> Result<()> {
