@@ -101,10 +101,14 @@ impl Store {
         self.write(Durability::Disk, |write| end(write, &run.id, result))
     }
 
+    pub fn unfinished(&self) -> Result<Vec<Run>> {
+        self.read(|sql| select(sql, "WHERE status IS NULL", []))
+    }
+
     /// Ends each run whose process has died, and returns them.
     pub fn recover(&self) -> Result<Vec<Run>> {
         let mut dead = Vec::new();
-        for run in self.read(|sql| select(sql, "WHERE status IS NULL", []))? {
+        for run in self.unfinished()? {
             if self.is_alive(&run.id)? {
                 continue;
             }

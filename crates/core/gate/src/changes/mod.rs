@@ -1,0 +1,135 @@
+//! Bracketing each changing effect with a snapshot, and describing what changed.
+
+mod preview;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use similar::TextDiff;
+use xr_protocol::{ChangeKind, Event, FileChange, Problem, Size};
+use xr_sandbox::Access;
+use xr_snapshot::{Change, State, Tracker, Turn};
+
+use crate::Stop;
+use crate::confinement::Confined;
+use crate::scope::{Gate, lock, off_thread};
+
+const LONGEST_POLL: Duration = Duration::from_millis(20);
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The folders whose changes a run must be able to undo, the workspace first.
+pub(crate) fn roots(access: &Access) -> Vec<PathBuf> {
+    let mut roots: Vec<_> = access.writable_roots().map(Path::to_owned).collect();
+    roots.sort_by_key(|root| root != access.workspace());
+    roots
+}
+
+impl Gate {
+    /// Waits for the baseline and for the folder's turn. `writes` are the paths that the effect is known to change.
+    pub(crate) async fn take_turn(&self, confined: &Arc<Confined>, writes: &[PathBuf]) -> Result<Option<Turn>, Stop> {
+        let step = self.step.load(std::sync::atomic::Ordering::Relaxed);
+        let (mut waited, mut pause) = (Duration::ZERO, Duration::from_millis(1));
+        while confined.has_undo() {
+            let writes = writes.to_vec();
+            if let Some(turn) = track(confined, move |tracker| tracker.try_before(step, &writes)).await? {
+                self.seen.note_turn();
+                self.freeze_unprotected(confined, &turn).await?;
+                return Ok(Some(turn));
+            }
+            if waited < PATIENCE && waited + pause >= PATIENCE {
+                self.tell(Event::notice(
+                    "Waiting for the snapshot that undo needs, or for another run in this folder.",
+                ))?;
+            }
+            self.person.unless_interrupted(tokio::time::sleep(pause)).await?;
+            (waited, pause) = (waited + pause, LONGEST_POLL.min(pause + Duration::from_millis(1)));
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn end_turn(&self, confined: &Arc<Confined>, turn: Option<Turn>) -> Result<(), Stop> {
+        let Some(turn) = turn else { return Ok(()) };
+        let jobs_alive = self.jobs.any_running();
+        let changes = track(confined, move |tracker| tracker.after(turn, jobs_alive)).await?;
+        changes.iter().for_each(|change| self.secrets.learn(&change.path));
+        Ok(())
+    }
+
+    /// What undo has no copy of stays read-only, unless the user has granted that very path.
+    async fn freeze_unprotected(&self, confined: &Confined, turn: &Turn) -> Result<(), Stop> {
+        let granted = &self.confinement.spec.writable;
+        let mut frozen = Vec::new();
+        for unprotected in turn.unprotected.iter().filter(|unprotected| !granted.contains(&unprotected.path)) {
+            if frozen.len() < 5 {
+                let (path, size) = (self.place.show(&unprotected.path), Size(unprotected.bytes));
+                let text = format!("{path} ({size}) is read-only, since undo cannot keep it. --allow-dir opens it.");
+                self.tell(Event::notice(text))?;
+            }
+            frozen.push(xr_sandbox::Grant::Frozen(unprotected.path.clone()));
+        }
+        if !frozen.is_empty() {
+            confined.sandbox.widen(frozen).await.map_err(Problem::failure)?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) async fn track<T: Send + 'static>(
+    confined: &Arc<Confined>,
+    work: impl FnOnce(&mut Tracker) -> xr_snapshot::Result<T> + Send + 'static,
+) -> Result<T, Problem> {
+    let confined = confined.clone();
+    let work = move || lock(&confined.tracker).as_mut().ok_or(xr_snapshot::Error::Stopped).and_then(work);
+    off_thread(work).await?.map_err(Problem::failure)
+}
+
+/// Changes as people read them: deletions first, a folder only if it is empty, and each `.git` as one line.
+pub fn file_changes(changes: &[Change], workspace: &Path) -> Vec<FileChange> {
+    let parents: std::collections::HashSet<_> = changes.iter().filter_map(|change| change.path.parent()).collect();
+    let mut listed = Vec::new();
+    for change in changes {
+        let is_folder = change.after.or(change.before).is_some_and(|state| state.is_folder());
+        let hash = |state: Option<State>| Some(state?.hash?.to_string());
+        let kind = match change.kind() {
+            xr_snapshot::ChangeKind::Deleted => ChangeKind::Deleted,
+            xr_snapshot::ChangeKind::Modified => ChangeKind::Modified,
+            xr_snapshot::ChangeKind::Created => ChangeKind::Created,
+        };
+        if !(is_folder && parents.contains(change.path.as_path())) || change.path.ends_with(".git") {
+            let path = change.path.strip_prefix(workspace).unwrap_or(&change.path);
+            let path = format!("{}{}", path.display(), if is_folder { "/" } else { "" });
+            listed.push(FileChange { path, change: kind, before: hash(change.before), after: hash(change.after) });
+        }
+    }
+    fold_git(listed)
+}
+
+fn fold_git(changes: Vec<FileChange>) -> Vec<FileChange> {
+    let mut folded = std::collections::BTreeMap::new();
+    for change in changes {
+        match format!("/{}", change.path).find("/.git/").map(|start| &change.path[..start + ".git/".len()]) {
+            Some(git) if git != change.path => {
+                let state =
+                    FileChange { path: git.to_owned(), change: ChangeKind::Modified, before: None, after: None };
+                folded.entry(git.to_owned()).or_insert(state);
+            }
+            _ => drop(folded.insert(change.path.clone(), change)),
+        }
+    }
+    let mut changes: Vec<_> = folded.into_values().collect();
+    changes.sort_by_key(|change| change.change);
+    changes
+}
+
+/// `None` stands for a file that does not exist.
+pub fn unified_diff(path: &str, before: Option<&[u8]>, after: Option<&[u8]>) -> String {
+    let name = |side, content: Option<_>| content.map_or("/dev/null".to_owned(), |_| format!("{side}/{path}"));
+    let (old_name, new_name) = (name("a", before), name("b", after));
+    let [old, new] = [before, after].map(|bytes| encoding_rs::UTF_8.decode(bytes.unwrap_or_default()).0);
+    if old.contains('\0') || new.contains('\0') {
+        return format!("Binary files {old_name} and {new_name} differ\n");
+    }
+    let diff = TextDiff::configure().timeout(Duration::from_millis(500)).diff_lines(old.as_ref(), new.as_ref());
+    diff.unified_diff().header(&old_name, &new_name).to_string()
+}

@@ -1,0 +1,123 @@
+//! Whether a command runs confined, runs outside, needs a question, or is refused.
+
+use serde::Serialize;
+use xr_config::Approval;
+use xr_policy::grant::{CommandGrant, covers};
+use xr_policy::shell::{self, Analysis, Risk, analyse};
+use xr_protocol::{Approver, GrantKind, Mode};
+use xr_sandbox::Tier;
+
+use crate::permit::Verdict;
+use crate::{Terms, grants};
+
+/// All that a verdict depends on, besides the command.
+pub(crate) struct Circumstances<'a> {
+    pub workspace: &'a std::path::Path,
+    pub folder: &'a std::path::Path,
+    pub has_sandbox: bool,
+    /// Plan mode, ask mode or a dry run: nothing may reach the real world.
+    pub sealed: bool,
+    pub has_undo: bool,
+    pub untrusted: bool,
+    pub grants: &'a [CommandGrant],
+    pub require_approval: &'a [Approval],
+}
+
+pub(crate) struct Judgement {
+    pub verdict: Verdict,
+    pub confined: bool,
+}
+
+impl Circumstances<'_> {
+    pub fn judge(&self, analysis: &Analysis, wants_outside: bool) -> Judgement {
+        let granted = !self.sealed && covers(self.grants, analysis) && !self.names_a_folder(analysis);
+        let confined = self.has_sandbox && !granted && !wants_outside;
+        let suggestion = || CommandGrant::suggest(analysis).map(|grant| GrantKind::Command.of(grant.to_string()));
+        let verdict = match confined {
+            false if self.sealed => Verdict::Deny("this run may not start a command outside a sandbox".to_owned()),
+            false if granted && self.untrusted => {
+                Verdict::ask("it runs outside the sandbox, and this conversation has read untrusted text", None)
+            }
+            false if granted => self.extra_question(analysis).unwrap_or(Verdict::Allow(Approver::Grant)),
+            false if wants_outside => Verdict::ask("it runs outside the sandbox", suggestion()),
+            false => Verdict::ask("there is no sandbox to confine it", suggestion()),
+            true if !self.has_undo && !self.sealed && analysis.risk_in(self.workspace) != Risk::Ordinary => {
+                Verdict::ask("it may destroy files, and this folder has no undo", None)
+            }
+            true => self.extra_question(analysis).unwrap_or(Verdict::ALLOW),
+        };
+        Judgement { verdict, confined }
+    }
+
+    /// Git takes an unknown remote for a folder, and would run the hooks of a repository made there.
+    fn names_a_folder(&self, analysis: &Analysis) -> bool {
+        let gits = analysis.invocations.iter().filter(|call| call.program == "git");
+        let mut remotes = gits.filter_map(|git| git.args.iter().filter(|word| !word.starts_with('-')).nth(1));
+        let is_folder = |name: String| [self.workspace, self.folder].iter().any(|base| base.join(&name).is_dir());
+        remotes.any(|remote| is_folder(remote.clone()) || is_folder(format!("{remote}.git")))
+    }
+
+    fn extra_question(&self, analysis: &Analysis) -> Option<Verdict> {
+        let does = |wanted: fn(&shell::Effect) -> bool| analysis.effects.iter().any(wanted);
+        let unknown = analysis.risk() == Risk::Unknown;
+        let listed = |kind| self.require_approval.contains(&kind);
+        if listed(Approval::Delete) && analysis.risk_in(self.workspace) != Risk::Ordinary {
+            Some(Verdict::ask("security.requireApproval lists delete", None))
+        } else if listed(Approval::Shell) {
+            Some(Verdict::sensitive("security.requireApproval lists shell"))
+        } else if listed(Approval::WriteFile)
+            && (unknown || does(|effect| matches!(effect, shell::Effect::Write { .. })))
+        {
+            Some(Verdict::sensitive("security.requireApproval lists write_file"))
+        } else if listed(Approval::Send)
+            && does(|effect| matches!(effect, shell::Effect::Push { .. } | shell::Effect::Send { .. }))
+        {
+            Some(Verdict::sensitive("security.requireApproval lists send"))
+        } else {
+            None
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub effects: Vec<shell::Effect>,
+    pub risk: Risk,
+    pub sandbox: Tier,
+    pub confined: bool,
+    /// `allow`, `ask` or `deny`.
+    pub verdict: &'static str,
+    pub reason: String,
+}
+
+/// What a run on these terms would do with `command`. Nothing is run.
+pub fn explain(command: &str, terms: &Terms) -> Explanation {
+    let analysis = analyse(command);
+    let circumstances = Circumstances {
+        workspace: &terms.place.workspace,
+        folder: &terms.place.folder,
+        has_sandbox: terms.place.tier != Tier::None,
+        sealed: terms.mode != Mode::Agent || terms.dry_run,
+        has_undo: terms.place.workspace.parent().is_some(),
+        untrusted: false,
+        grants: &terms.grants.iter().filter_map(grants::for_commands).collect::<Vec<_>>(),
+        require_approval: &terms.require_approval,
+    };
+    let Judgement { verdict, confined } = circumstances.judge(&analysis, false);
+    let (verdict, reason) = match verdict {
+        Verdict::Allow(Approver::Grant) => ("allow", "a grant lets it run outside the sandbox".to_owned()),
+        Verdict::Allow(_) => {
+            ("allow", "it runs confined; a host that is not yet allowed asks when it is reached".to_owned())
+        }
+        Verdict::Ask(ask) => ("ask", ask.why),
+        Verdict::Deny(reason) => ("deny", reason),
+    };
+    Explanation {
+        risk: analysis.risk_in(&terms.place.workspace),
+        effects: analysis.effects,
+        sandbox: terms.place.tier,
+        confined,
+        verdict,
+        reason,
+    }
+}
