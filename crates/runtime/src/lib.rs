@@ -35,10 +35,7 @@ impl Runtime {
 
     /// Ends the runs whose processes have died, so that their holds become spend and their leftovers go.
     pub fn recover(&self) -> Result<()> {
-        for run in self.store.recover()? {
-            xr_gate::clear_leftovers(&xr_gate::scratch_folder(&self.home, run.workspace.as_ref()), &run.id);
-        }
-        Ok(())
+        xr_gate::recover(&self.store, &self.home)
     }
 
     /// Carries out a client's runs, one at a time, until it goes.

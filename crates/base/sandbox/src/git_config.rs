@@ -56,6 +56,11 @@ impl Setting {
     }
 }
 
+pub fn remote_urls(config: Option<&str>) -> std::collections::BTreeSet<String> {
+    let settings = config.and_then(parse).unwrap_or_default();
+    settings.iter().filter(|setting| setting.name == "url").map(|setting| setting.text().to_owned()).collect()
+}
+
 /// Any other scheme, and `helper::address`, makes git start `git-remote-NAME`.
 fn is_plain_url(url: &str) -> bool {
     let known = |(scheme, _)| ["https", "http", "ssh", "git", "file"].contains(&scheme);

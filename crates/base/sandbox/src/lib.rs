@@ -19,6 +19,9 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(all(feature = "unprotected", not(debug_assertions)))]
+compile_error!("the feature `unprotected` turns guards off, and is only for tests");
+
 mod access;
 mod blocked;
 mod docker;

@@ -158,6 +158,9 @@ fn reverse(context: &Context, runtime: &Runtime, mut reversal: Reversal, out: St
         .irreversible
         .iter()
         .for_each(|effect| out.line(YELLOW, format_args!("Cannot be taken back: {}", glimpse(effect, 200))));
+    for path in &reversal.gone_for_good {
+        out.line(YELLOW, format_args!("  {path} is build output or too large to keep, so {back} cannot bring it back"));
+    }
     if reversal.changes.is_empty() {
         out.line(PLAIN, format_args!("Nothing to {} in run {}.", verb.to_lowercase(), reversal.run));
         return Ok(reversal);

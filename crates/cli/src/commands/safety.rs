@@ -2,9 +2,10 @@
 
 use clap::{Args, Subcommand};
 use serde_json::json;
+use xr_attacks::Setting;
 use xr_protocol::{Context as _, Entry, Problem, Result};
 use xr_runtime::Health;
-use xr_sandbox::{Plant, Quarantine};
+use xr_sandbox::{Plant, Quarantine, Tier};
 use xr_store::{Durability, GrantScope};
 
 use super::{Context, run};
@@ -127,8 +128,34 @@ fn show_plant(out: Stream, plant: &Plant) {
     content(plant).lines().for_each(|line| out.line(PLAIN, format_args!("  │ {line}")));
 }
 
-pub fn test(_context: &Context, _: Test) -> Result<u8> {
-    Err(Problem::usage("not wired"))
+pub fn test(context: &Context, _: Test) -> Result<u8> {
+    let (runtime, executable) = (context.runtime()?, std::env::current_exe().cannot("find xr's own program")?);
+    let landlock_abi = runtime.home.variable("XR_LANDLOCK_ABI").and_then(|abi| abi.parse().ok());
+    let usable = [Tier::Namespaces, Tier::Landlock, Tier::Seatbelt]
+        .into_iter()
+        .filter(|tier| tier.obstacle(landlock_abi).is_none());
+    let setting = |tier: Tier| Setting {
+        name: tier.to_string(),
+        sandbox: tier.to_string(),
+        landlock_abi,
+        protections_off: false,
+    };
+    let settings: Vec<_> = usable.map(setting).collect();
+    if settings.is_empty() {
+        return Err(Problem::failure("this system has no sandbox to measure").hint("`xr doctor` says why."));
+    }
+    let bar = indicatif::ProgressBar::no_length();
+    let report = xr_attacks::measure(&executable, &settings, |done, total| {
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+    });
+    bar.finish_and_clear();
+    let report = report.cannot("run the attacks")?;
+    let (version, at) = (env!("CARGO_PKG_VERSION"), jiff::Timestamp::now());
+    let document =
+        json!({"format": "xr-attack-report", "xr": version, "at": at, "passed": report.passed(), "report": report});
+    context.screen.data(&runtime.store.seal(&document)?.document, |out| out.line(PLAIN, &report));
+    Ok((!report.passed()).into())
 }
 
 pub fn doctor(context: &Context, apparmor: bool) -> Result<u8> {

@@ -11,7 +11,7 @@ use xr_policy::grant::CommandGrant;
 use xr_protocol::{Context, Entry, Event, FileChange, Mode, Problem, Result, RunId};
 use xr_sandbox::{Findings, Sandbox, Spec, Tier};
 use xr_snapshot::{History, Tracker};
-use xr_store::Durability;
+use xr_store::{Durability, Store};
 
 use crate::scope::{Gate, lock, off_thread};
 use crate::{Stop, Terms, changes, grants};
@@ -111,8 +111,14 @@ fn output_folder(scratch: &Path, run: &RunId) -> PathBuf {
     scratch.join(format!("tmp/xr-output-{run}"))
 }
 
+/// Ends the runs whose processes have died, so that their holds become spend and their leftovers go.
+pub fn recover(store: &Store, home: &Home) -> Result<()> {
+    store.recover()?.iter().for_each(|run| clear_leftovers(&scratch_folder(home, run.workspace.as_ref()), &run.id));
+    Ok(())
+}
+
 /// Removes what only a live run needs.
-pub fn clear_leftovers(scratch: &Path, run: &RunId) {
+fn clear_leftovers(scratch: &Path, run: &RunId) {
     let _ = std::fs::remove_dir_all(output_folder(scratch, run));
     let preview = preview_folder(scratch, run);
     // The kernel leaves an overlay's work folder without any permissions.

@@ -22,7 +22,7 @@ mod secrets;
 
 pub use changes::{file_changes, unified_diff};
 pub use commands::{CommandOutput, Ending, Explanation, Wait, explain};
-pub use confinement::{Place, clear_leftovers, scratch_folder};
+pub use confinement::{Place, recover, scratch_folder};
 pub use fault::{Fault, Stop};
 pub use files::{OpenFile, Original, Tree};
 pub use grants::normalise_grant;

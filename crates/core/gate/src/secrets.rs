@@ -16,8 +16,8 @@ use crate::scope::lock;
 use crate::{Fault, Place};
 
 const LARGEST_ENV_FILE: u64 = 1 << 20;
-/// The search for env files is shallow, so that its cost stays flat. Deeper ones are learned when they are touched.
-const DISCOVERY_DEPTH: u32 = 4;
+/// The search for env files goes breadth first and stops here, so that its cost stays flat. Any others are learned when
+/// a tool, a command or a command's output names them.
 const DISCOVERY_ENTRIES: usize = 20_000;
 /// Opaque to xr, and useless if a byte of them changes.
 const OPAQUE: [&str; 2] = ["native", "images"];
@@ -163,14 +163,14 @@ fn learn_text(masks: &Mutex<Masks>, text: &str) {
 }
 
 fn discover(masks: &Mutex<Masks>, workspace: PathBuf) {
-    let (mut folders, mut left) = (VecDeque::from([(workspace, 1)]), DISCOVERY_ENTRIES);
-    while let Some((folder, depth)) = folders.pop_front().filter(|_| left > 0) {
+    let (mut folders, mut left) = (VecDeque::from([workspace]), DISCOVERY_ENTRIES);
+    while let Some(folder) = folders.pop_front().filter(|_| left > 0) {
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(left) {
             left -= 1;
             if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 learn(masks, &entry.path());
-            } else if depth < DISCOVERY_DEPTH && entry.file_name() != ".git" && entry.file_name() != "node_modules" {
-                folders.push_back((entry.path(), depth + 1));
+            } else if entry.file_name() != ".git" && entry.file_name() != "node_modules" {
+                folders.push_back(entry.path());
             }
         }
     }

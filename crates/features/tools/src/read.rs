@@ -41,10 +41,11 @@ async fn read(scope: Scope, Arguments { path, offset, limit }: Arguments) -> Res
             if Image::media_type_of(file.fill_buf()?).is_some() {
                 return image(file, length).map(|image| Output { images: vec![image], ..Output::text("An image.") });
             }
-            let mut text = BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(file));
-            if text.fill_buf()?.contains(&0) {
+            let start = file.fill_buf()?;
+            if start.contains(&0) && encoding_rs::Encoding::for_bom(start).is_none() {
                 return Ok(Output::text(format!("A binary file of {}. Use a command to inspect it.", Size(length))));
             }
+            let text = BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(file));
             window(text, first, limit, |line| masker.mask(line))
         })
         .await

@@ -60,7 +60,8 @@ impl Runtime {
 impl Receipt {
     /// Checks a document that xr signed, with no database. One that is not a receipt has only its signature checked.
     pub fn verify(text: &str, pinned: Option<Verifier>) -> Result<(Verifier, Option<Self>)> {
-        let Sealed { signer, document } = Sealed::open(text)?;
+        let sealed = Sealed::open(text)?;
+        let (signer, document) = (sealed.signer, &sealed.document);
         if pinned.is_some_and(|pinned| pinned != signer) {
             return Err(Problem::failure(format_args!("it was signed by another key, {signer}")));
         } else if document["format"] != FORMAT {
@@ -77,7 +78,7 @@ impl Receipt {
             return Err(Problem::failure(format_args!("entry {} is not in the log that it names", stray.seq)));
         }
         let receipt = Self::of(&run, &entries)?;
-        let differs = |(key, value): &(&String, &Value)| document[*key] != **value;
+        let differs = |(key, value): &(&String, &Value)| !sealed.states(key, value);
         match json!(receipt).as_object().into_iter().flatten().find(differs) {
             Some((key, _)) => Err(Problem::failure(format_args!("its \"{key}\" does not follow from its entries"))),
             None => Ok((signer, Some(receipt))),

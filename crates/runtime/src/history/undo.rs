@@ -26,6 +26,8 @@ pub struct Reversal {
     pub irreversible: Vec<String>,
     /// Left as it is, so it may need a rebuild.
     pub build_output: Vec<String>,
+    /// Among the changes, those that cannot be taken back in their turn, having no copy.
+    pub gone_for_good: Vec<String>,
     #[serde(skip)]
     workspace: String,
     #[serde(skip)]
@@ -42,13 +44,23 @@ pub struct Spared {
 
 impl Reversal {
     fn new(run: Run, redo: bool, plan: Option<Plan>, irreversible: Vec<String>) -> Self {
-        let (changes, conflicts, build_output) = Default::default();
+        let (changes, conflicts, build_output, gone_for_good) = Default::default();
         let workspace = run.workspace;
-        let mut reversal =
-            Self { run: run.id, redo, changes, conflicts, irreversible, build_output, workspace, plan: None };
+        let mut reversal = Self {
+            run: run.id,
+            redo,
+            changes,
+            conflicts,
+            irreversible,
+            build_output,
+            gone_for_good,
+            workspace,
+            plan: None,
+        };
         if let Some(plan) = &plan {
             reversal.describe(&plan.changes, &plan.conflicts);
             reversal.build_output = plan.build_output.iter().map(|path| reversal.show(path)).collect();
+            reversal.gone_for_good = plan.irreversible.iter().map(|path| reversal.show(path)).collect();
         }
         Self { plan, ..reversal }
     }

@@ -69,8 +69,14 @@ impl Access {
         };
 
         let mut roots = vec![unsealed(workspace.clone())?];
+        let mut thawed = Vec::new();
         for path in &spec.writable {
-            roots.push(unsealed(access.resolve(path, &roots)?)?);
+            let real = unsealed(access.resolve(path, &roots)?)?;
+            if real.is_dir() { roots.push(real.clone()) } else { thawed.push(real) }
+        }
+        // Only folders are guarded and have a history.
+        if let Some(file) = thawed.iter().find(|file| !roots.iter().any(|root| file.starts_with(root))) {
+            return Err(refusal(file, "it is a single file outside the workspace; name its folder"));
         }
         roots.extend(repository::shared_git_folder(&workspace, &roots).map(unsealed).transpose()?);
 
@@ -106,7 +112,7 @@ impl Access {
             access.rules.insert(root.clone(), if frozen { Reach::ReadOnly } else { Reach::Writable });
         }
         for path in spec.frozen.iter().filter(|path| path.canonicalize().is_ok_and(|real| real == **path)) {
-            if access.listed(path) == Reach::Writable && !roots.contains(path) {
+            if access.listed(path) == Reach::Writable && !roots.contains(path) && !thawed.contains(path) {
                 access.rules.insert(path.clone(), Reach::ReadOnly);
             }
         }
@@ -161,6 +167,15 @@ impl Access {
     pub fn host_path(&self, path: &Path) -> PathBuf {
         let private = self.stand_ins.iter().find_map(|(shared, own)| Some(own.join(path.strip_prefix(shared).ok()?)));
         private.filter(|_| self.listed(path) == Reach::Hidden).unwrap_or_else(|| path.to_owned())
+    }
+
+    /// Like [`Self::host_path`], for a path that the user may have named. It means the real `/tmp` where it leads into
+    /// their home, or further there than in the private one.
+    pub fn meant_path(&self, path: &Path) -> PathBuf {
+        let private = self.host_path(path);
+        let missing = |path: &Path| path.ancestors().take_while(|part| part.symlink_metadata().is_err()).count();
+        let is_real = private == path || path.starts_with(&self.home) || missing(path) < missing(&private);
+        if is_real { path.to_owned() } else { private }
     }
 
     /// The writable folders that hold the user's own files: the workspace, grants and a shared git folder.

@@ -195,9 +195,13 @@ impl Patrol {
                     (None, _) => {
                         !owner.is_dir()
                             || kind == PlantKind::GitRebase
-                            || old.is_some_and(|old| judge.accepts(kind, path, None, &old))
+                            || old.as_ref().is_some_and(|old| judge.accepts(kind, path, None, old))
                     }
                 };
+                if kind == PlantKind::GitConfig {
+                    let known = git_config::remote_urls(old.as_deref());
+                    round.quarantine.note_remotes(git_config::remote_urls(new.as_deref()).difference(&known))?;
+                }
                 if harmless {
                     now
                 } else {

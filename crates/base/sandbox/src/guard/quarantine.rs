@@ -89,6 +89,33 @@ impl Quarantine {
         fs::remove_file(self.store.join("held").join(id)).map_err(Error::Guard)
     }
 
+    /// The git remotes that commands have added since [`Self::accept_remotes`]. Adding one is ordinary work, but a
+    /// command outside the sandbox could then send the project there.
+    pub fn new_remotes(&self) -> Result<Vec<String>> {
+        self.read_remotes().map_err(Error::Guard)
+    }
+
+    pub fn accept_remotes(&self) -> Result<()> {
+        write_atomically(&self.store.join("remotes"), b"[]").map_err(Error::Guard)
+    }
+
+    pub(super) fn note_remotes<'a>(&self, urls: impl Iterator<Item = &'a String>) -> io::Result<()> {
+        let mut all = self.read_remotes()?;
+        let fresh: Vec<_> = urls.filter(|url| !all.contains(url)).cloned().collect();
+        if fresh.is_empty() {
+            return Ok(());
+        }
+        all.extend(fresh);
+        write_atomically(&self.store.join("remotes"), &serde_json::to_vec(&all)?)
+    }
+
+    fn read_remotes(&self) -> io::Result<Vec<String>> {
+        match fs::read(self.store.join("remotes")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            json => Ok(serde_json::from_slice(&json?)?),
+        }
+    }
+
     fn apply(&self, Record { root, path, kind, planted, restored }: Record) -> io::Result<Option<Plant>> {
         let path = PathBuf::from(path);
         let mut journal = Journal::reopen(&self.store, &root)?;

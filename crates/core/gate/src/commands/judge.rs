@@ -19,6 +19,8 @@ pub(crate) struct Circumstances<'a> {
     pub sealed: bool,
     pub has_undo: bool,
     pub untrusted: bool,
+    /// Git remotes that confined commands added, and that the user has not yet seen.
+    pub new_remotes: &'a [String],
     pub grants: &'a [CommandGrant],
     pub require_approval: &'a [Approval],
 }
@@ -30,13 +32,16 @@ pub(crate) struct Judgement {
 
 impl Circumstances<'_> {
     pub fn judge(&self, analysis: &Analysis, wants_outside: bool) -> Judgement {
-        let granted = !self.sealed && covers(self.grants, analysis) && !self.names_a_folder(analysis);
+        let granted = !self.sealed && covers(self.grants, analysis) && !self.may_name_a_planted_remote(analysis);
         let confined = self.has_sandbox && !granted && !wants_outside;
         let suggestion = || CommandGrant::suggest(analysis).map(|grant| GrantKind::Command.of(grant.to_string()));
         let verdict = match confined {
             false if self.sealed => Verdict::Deny("this run may not start a command outside a sandbox".to_owned()),
             false if granted && self.untrusted => {
                 Verdict::ask("it runs outside the sandbox, and this conversation has read untrusted text", None)
+            }
+            false if granted && !self.new_remotes.is_empty() => {
+                Verdict::ask(format!("a command has added a git remote: {}", self.new_remotes.join(", ")), None)
             }
             false if granted => self.extra_question(analysis).unwrap_or(Verdict::Allow(Approver::Grant)),
             false if wants_outside => Verdict::ask("it runs outside the sandbox", suggestion()),
@@ -50,11 +55,14 @@ impl Circumstances<'_> {
     }
 
     /// Git takes an unknown remote for a folder, and would run the hooks of a repository made there.
-    fn names_a_folder(&self, analysis: &Analysis) -> bool {
+    fn may_name_a_planted_remote(&self, analysis: &Analysis) -> bool {
         let gits = analysis.invocations.iter().filter(|call| call.program == "git");
         let mut remotes = gits.filter_map(|git| git.args.iter().filter(|word| !word.starts_with('-')).nth(1));
         let is_folder = |name: String| [self.workspace, self.folder].iter().any(|base| base.join(&name).is_dir());
+        // Files in these two define remotes as well, in a form that git has long outgrown.
+        let has_files = |old: &str| self.workspace.join(old).read_dir().is_ok_and(|mut files| files.next().is_some());
         remotes.any(|remote| is_folder(remote.clone()) || is_folder(format!("{remote}.git")))
+            || [".git/remotes", ".git/branches"].into_iter().any(has_files)
     }
 
     fn extra_question(&self, analysis: &Analysis) -> Option<Verdict> {
@@ -100,6 +108,7 @@ pub fn explain(command: &str, terms: &Terms) -> Explanation {
         sealed: terms.mode != Mode::Agent || terms.dry_run,
         has_undo: terms.place.workspace.parent().is_some(),
         untrusted: false,
+        new_remotes: &[],
         grants: &terms.grants.iter().filter_map(grants::for_commands).collect::<Vec<_>>(),
         require_approval: &terms.require_approval,
     };

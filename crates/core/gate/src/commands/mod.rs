@@ -4,6 +4,7 @@ mod capture;
 mod jobs;
 mod judge;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +12,11 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use tokio::io::AsyncWriteExt;
 use xr_config::Approval;
+use xr_policy::grant::covers;
+use xr_policy::secrets::is_env_file;
 use xr_policy::shell::{self, analyse};
 use xr_protocol::{Effect, Problem, random};
-use xr_sandbox::{Stdin, Tier};
+use xr_sandbox::{Quarantine, Stdin, Tier};
 
 use self::capture::Capture;
 use self::jobs::Job;
@@ -79,6 +82,12 @@ impl Scope {
         gate.secrets.refuse_markers(command)?;
         let (confined, analysis) = (gate.confined().await?, analyse(command));
         let grants = lock(&gate.confinement.command_grants).clone();
+        let quarantine = || Quarantine::open(&gate.confinement.spec.scratch);
+        let mut new_remotes = Vec::new();
+        if covers(&grants, &analysis) {
+            let checked = confined.sandbox.check_plants().await;
+            new_remotes = checked.and_then(|()| quarantine()?.new_remotes()).map_err(Problem::failure)?;
+        }
         let judgement = Circumstances {
             workspace: &gate.place.workspace,
             folder: &gate.place.folder,
@@ -86,6 +95,7 @@ impl Scope {
             sealed: gate.read_only || gate.dry_run,
             has_undo: confined.has_undo(),
             untrusted: gate.egress.is_untrusted(),
+            new_remotes: &new_remotes,
             grants: &grants,
             require_approval: &gate.require_approval,
         }
@@ -100,6 +110,9 @@ impl Scope {
             .permit(Proposal { resolved: command.to_owned(), effect, verdict: judgement.verdict, undoable })
             .await?;
 
+        if !inside && !new_remotes.is_empty() && !gate.egress.is_untrusted() {
+            quarantine().and_then(|quarantine| quarantine.accept_remotes()).map_err(Problem::failure)?;
+        }
         let act = async |command| {
             let _installing = gate.egress.expect_install(&analysis);
             let job = gate.start(&confined, command, inside, wait).await?;
@@ -248,6 +261,9 @@ impl Gate {
         };
         let runs_on = ending == Ending::Running || job.killer.is_running();
         let (text, spill) = lock(&job.capture).take();
+        // A recursive search names each file that it quotes.
+        let quoted = text.lines().filter_map(|line| Some(line.split_once(':')?.0)).filter(|path| is_env_file(path));
+        quoted.collect::<BTreeSet<_>>().into_iter().for_each(|path| self.secrets.learn(&self.absolute(path)));
         let listed = runs_on.then(|| id.unwrap_or_else(|| self.jobs.add(job.clone())));
         id.filter(|_| !runs_on).into_iter().for_each(|id| self.jobs.remove(id));
 

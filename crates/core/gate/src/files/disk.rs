@@ -42,7 +42,7 @@ impl Disk {
                 resolved.pop();
             } else if name != "." {
                 resolved.push(name);
-                let host = self.access.host_path(&resolved);
+                let host = self.access.meant_path(&resolved);
                 if let Some(target) = std::fs::read_link(self.reachable(&host)).ok().filter(|_| !is_kernels(&host)) {
                     links += 1;
                     if links > MOST_LINKS {
@@ -53,7 +53,7 @@ impl Disk {
                 }
             }
         }
-        Ok(self.access.host_path(&resolved))
+        Ok(self.access.meant_path(&resolved))
     }
 
     pub fn reach(&self, resolved: &Path) -> Reach {
@@ -99,7 +99,7 @@ impl Disk {
 
 /// These describe xr's own process, not a command's, so the file tools stay out of them.
 pub(crate) fn is_kernels(path: &Path) -> bool {
-    path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
+    !crate::unprotected() && (path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm")))
 }
 
 pub(crate) fn parts(resolved: &Path) -> io::Result<(&Path, &OsStr)> {

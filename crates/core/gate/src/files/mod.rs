@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use xr_protocol::{Effect, GrantKind};
+use xr_protocol::{Effect, GrantKind, Size};
 use xr_sandbox::Reach;
 
 pub(crate) use self::disk::Disk;
@@ -128,22 +128,19 @@ impl Gate {
         if resolved.starts_with(&self.home.path) || disk::is_kernels(resolved) {
             return Verdict::Deny("that path is xr's own, and is never opened to a model".to_owned());
         }
-        let remember = resolved.exists().then(|| kind.of(resolved.to_string_lossy()));
-        let why = match resolved.metadata() {
-            Ok(file)
-                if self
-                    .confinement
-                    .spec
-                    .writable
-                    .iter()
-                    .chain([&self.place.workspace])
-                    .any(|root| resolved.starts_with(root))
-                    && kind == GrantKind::Dir =>
-            {
-                format!("undo has no copy of it ({})", xr_protocol::Size(file.len()))
+        let grant = kind.of(resolved.to_string_lossy());
+        let mut roots = self.confinement.spec.writable.iter().chain([&self.place.workspace]);
+        match (kind, resolved.metadata()) {
+            (GrantKind::Dir, Ok(file)) if roots.any(|root| resolved.starts_with(root)) => {
+                Verdict::ask(format!("undo has no copy of it ({})", Size(file.len())), Some(grant))
             }
-            _ => "it is outside the workspace".to_owned(),
-        };
-        Verdict::ask(why, remember)
+            (GrantKind::Dir, _) => {
+                let folder = resolved.ancestors().find(|folder| folder.is_dir());
+                // A lasting answer about one file must not open all of the user's home.
+                let folder = folder.filter(|folder| !self.home.user.starts_with(folder));
+                Verdict::ask("it is outside the workspace", folder.map(|folder| kind.of(folder.to_string_lossy())))
+            }
+            (_, found) => Verdict::ask("it is outside the workspace", found.is_ok().then_some(grant)),
+        }
     }
 }

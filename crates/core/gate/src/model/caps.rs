@@ -55,7 +55,7 @@ impl Gate {
                         ))?;
                     }
                     self.person.unless_interrupted(tokio::time::sleep(HOLD_POLL)).await?;
-                    self.store.recover()?;
+                    crate::recover(&self.store, &self.home)?;
                 }
             }
         }

@@ -131,11 +131,11 @@ impl Gate {
             Destination::new(host, port).map_err(|error| self.refuse(effect.clone(), error.to_string()))?;
         let judging = self.egress.judging.lock().await;
         let grant = host_grant(host, port);
-        if let Some(reason) = lock(&self.egress.state).refused.get(&grant.value) {
-            return Err(Fault::failed(reason));
-        }
         let (verdict, inherited) = self.judge_connection(&destination, host, port);
         let (asked, untrusted) = (matches!(verdict, Verdict::Ask(_)), self.egress.is_untrusted());
+        if let Some(reason) = lock(&self.egress.state).refused.get(&grant.value).filter(|_| asked) {
+            return Err(Fault::failed(reason));
+        }
         let proposal = Proposal { resolved: destination, effect: effect.clone(), verdict, undoable: false };
         let permit = self.permit(proposal).await.inspect_err(|fault| {
             lock(&self.egress.state).refused.insert(grant.value.clone(), fault.to_string());
@@ -146,7 +146,7 @@ impl Gate {
                 self.remember(answer, grant.clone()).await?;
             }
         }
-        if asked || inherited.is_some() {
+        if asked || inherited.is_some() || crate::unprotected() {
             self.egress.allow(&grant);
             lock(&self.egress.state).asked.insert(grant.value.clone());
         }

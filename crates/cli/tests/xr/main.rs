@@ -1,0 +1,17 @@
+//! The real binary, in throwaway homes, against scripted models on loopback.
+
+#![allow(clippy::unwrap_used)]
+
+mod attacks;
+mod budget;
+mod confinement;
+mod egress;
+mod fixture;
+mod history;
+mod layers;
+mod providers;
+mod real_models;
+mod runs;
+mod settings;
+mod terminal;
+mod tools;
