@@ -1,6 +1,6 @@
 //! Opening the database, and the one way to write to it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,10 +12,9 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use rusqlite_migration::{M, Migrations};
 use xr_protocol::{Context, Entry, Problem, Result, RunId};
 
+use crate::foreign;
 use crate::log::{Head, Signer};
 
-/// "xrdb", in the file's header. It tells our database from the TypeScript xr's, which had the same name.
-const APPLICATION_ID: i32 = 0x7872_6462;
 const MIGRATIONS: &[M<'static>] =
     &[M::up(concat!("PRAGMA application_id = 0x78726462;", include_str!("migrations/1.sql")))];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -89,6 +88,7 @@ impl Fault {
             Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => {
                 "Check its permissions, or set XR_HOME to another folder."
             }
+            Some(ErrorCode::ConstraintViolation) => "Something else has changed it. Run `xr verify-log`.",
             _ => "If the file is damaged, restore it from a backup or move it away. xr has not changed it.",
         };
         Problem::failure(format_args!("cannot use {}: {error}", home.join("xr.db").display())).hint(hint)
@@ -107,33 +107,38 @@ impl Store {
         folder.lock().cannot(format_args!("lock {}", home.display()))?;
 
         let path = home.join("xr.db");
+        let mut set_aside = foreign::finish_move(home)?;
         let mut connection = open_private(&path)?;
-        let mut set_aside = None;
-        if is_foreign(&connection)? {
+        if foreign::is_foreign(&connection)? {
             drop(connection);
-            set_aside = Some(move_aside(home)?);
+            set_aside = foreign::move_aside(home)?;
             connection = open_private(&path)?;
         }
-        let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        if version as usize > MIGRATIONS.len() {
-            let message = format!("{} was written by a newer xr (format {version}), and is untouched", path.display());
-            return Err(Problem::failure(message).hint("Upgrade xr, or set XR_HOME to another folder.").into());
-        }
+        let format = known_format(&connection, home)?;
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON; PRAGMA fullfsync = ON; PRAGMA cache_size = -512",
         )?;
-        if (version as usize) < MIGRATIONS.len() {
-            Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).cannot("set up the database")?;
+        if format < MIGRATIONS.len() {
+            match Migrations::from_slice(MIGRATIONS).to_latest(&mut connection) {
+                Err(rusqlite_migration::Error::RusqliteError { err, .. }) => return Err(err.into()),
+                outcome => outcome.cannot("set up the database")?,
+            }
         }
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         connection.set_prepared_statement_cache_capacity(48);
 
-        let unused = Head::load(&connection)?.is_none();
-        let (signer, new_key) = Signer::load_or_create(&home.join("log.key"))?;
+        let (unused, key_path) = (Head::is_unused(&connection)?, home.join("log.key"));
+        let kept = Signer::load(&key_path)?;
+        let new_key = kept.is_none();
+        let signer = kept.map_or_else(Signer::generate, Ok)?;
         let state = Mutex::new(State { connection, durability: None, signed: None });
         let store = Self { home: home.to_owned(), signer, set_aside, state };
         if unused || new_key {
             store.adopt_key()?;
+        }
+        // Saved last: a key that the log never adopted would lock us out, while a lost one is only replaced again.
+        if new_key {
+            store.signer.save(&key_path).cannot(format_args!("create {}", key_path.display()))?;
         }
         Ok(store)
     }
@@ -141,7 +146,7 @@ impl Store {
     /// Starts the log, or carries it on under a new key after the old one was lost.
     fn adopt_key(&self) -> Outcome<()> {
         let entry = Entry::Key { verifier: self.signer.verifier().to_string() };
-        let head = |sql: &Connection, _: Option<&Head>| Ok(Head::adopt(sql)?);
+        let head = |sql: &Connection, _: Option<&Head>| Head::adopt(sql);
         self.transact(Durability::Disk, head, |write| write.append(None, &entry).map(drop))
     }
 
@@ -174,6 +179,8 @@ impl Store {
             state.durability = Some(durability);
         }
         let sql = state.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        // A newer xr may have migrated the file since this process opened it.
+        known_format(&sql, &self.home)?;
         let mut write = Write { head: head(&sql, state.signed.as_ref())?, sql: &sql, now: Timestamp::now() };
         let size = write.head.size;
         let value = change(&mut write)?;
@@ -214,27 +221,15 @@ fn open_private(path: &Path) -> Outcome<Connection> {
     Ok(connection)
 }
 
-fn is_foreign(connection: &Connection) -> Outcome<bool> {
-    let id: i32 = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
-    Ok(id != APPLICATION_ID && connection.query_row("SELECT count(*) > 0 FROM sqlite_schema", [], |row| row.get(0))?)
-}
-
-fn move_aside(home: &Path) -> Result<PathBuf> {
-    let mut name = "xr-typescript.db".to_owned();
-    for number in 2.. {
-        if !home.join(&name).exists() {
-            break;
-        }
-        name = format!("xr-typescript-{number}.db");
+/// Refuses a file in a later format than this xr knows.
+fn known_format(sql: &Connection, home: &Path) -> Outcome<usize> {
+    let format: u32 = sql.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?;
+    if format as usize > MIGRATIONS.len() {
+        let path = home.join("xr.db");
+        let message = format!("{} was written by a newer xr (format {format}), and is untouched", path.display());
+        return Err(Problem::failure(message).hint("Upgrade xr, or set XR_HOME to another folder.").into());
     }
-    // The main file moves last, so that a crash on the way leaves the rest of the move to the next start.
-    for suffix in ["-wal", "-shm", "-journal", ""] {
-        let from = home.join(format!("xr.db{suffix}"));
-        if from.exists() {
-            fs::rename(&from, home.join(format!("{name}{suffix}"))).cannot(format_args!("move {}", from.display()))?;
-        }
-    }
-    Ok(home.join(name))
+    Ok(format as usize)
 }
 
 /// SQLite's integers are signed. Counts and money stay far below the top bit, and are clamped if they do not.

@@ -6,7 +6,7 @@ use xr_policy::budget::{self, Charge, Fit, Position, Shortfall, Totals};
 use xr_protocol::{Basis, Caps, Entry, Problem, Request, Result, RunId, Usage, Usd};
 
 use crate::database::{Outcome, Write, count, int};
-use crate::{Durability, Store};
+use crate::{Durability, Store, runs};
 
 /// Money set aside for one attempt. One that is never settled counts as spent in full when its run ends or dies.
 #[derive(Debug)]
@@ -57,6 +57,10 @@ impl Store {
     ) -> Result<Reservation> {
         let model = format!("{}/{}", request.model.provider, request.model.model);
         self.write(Durability::Disk, |write| {
+            // Nothing would settle the hold of an ended run if its process died, and others would wait for ever.
+            if !runs::is_unfinished(write.sql, run)? {
+                return Err(taken_for_dead().into());
+            }
             if write.sql.prepare_cached("SELECT 1 FROM blocked_models WHERE model = ?")?.exists([&model])? {
                 let problem = Problem::usage(format_args!("{model} once billed more than its worst case"));
                 let hint = format!("Check its price and limits, then run `xr budget unblock {model}`.");
@@ -103,6 +107,11 @@ impl Store {
             Ok(spent_usd)
         })
     }
+}
+
+fn taken_for_dead() -> Problem {
+    Problem::failure("this run is already recorded as ended, and what it held counts as spent")
+        .hint("Its lock under live/ in XR_HOME may have been removed. Go on with `xr --continue`.")
 }
 
 fn month_of(day: &str) -> &str {
@@ -154,7 +163,9 @@ fn settle(write: &mut Write, seq: u64, settlement: Settlement) -> Outcome<Settle
     let sql = write.sql;
     let (held, run, day, model): (_, String, String, String) = sql
         .prepare_cached("DELETE FROM holds WHERE seq = ? RETURNING usd, tokens, run, day, model")?
-        .query_row([int(seq)], |row| Ok((charge(row)?, row.get(2)?, row.get(3)?, row.get(4)?)))?;
+        .query_row([int(seq)], |row| Ok((charge(row)?, row.get(2)?, row.get(3)?, row.get(4)?)))
+        .optional()?
+        .ok_or_else(taken_for_dead)?;
     let (basis, charge, usage, saved) = match settlement {
         Settlement::Billed { cost, usage, saved_by_cache } => {
             let basis = if cost > held.usd { Basis::Overrun } else { Basis::Reported };

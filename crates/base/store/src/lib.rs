@@ -7,6 +7,7 @@
 //! - Nothing on a run's path costs more as the history grows.
 
 mod database;
+mod foreign;
 mod grants;
 mod ledger;
 mod log;

@@ -114,8 +114,7 @@ impl Store {
             }
             self.write(Durability::Process, |write| {
                 // It may have ended in good order since we looked.
-                let mut unfinished = write.sql.prepare("SELECT 1 FROM runs WHERE id = ? AND status IS NULL")?;
-                if unfinished.exists([run.id.as_str()])? {
+                if is_unfinished(write.sql, &run.id)? {
                     let error = Some(Problem::failure("xr was stopped before the run ended"));
                     let (id, status) = (Some(run.id.clone()), Status::Interrupted);
                     end(write, &run.id, &mut RunResult { run: id, status, error, ..RunResult::default() })?;
@@ -191,6 +190,10 @@ impl Store {
         })?;
         self.scrub_journal().map(|()| erased)
     }
+}
+
+pub(crate) fn is_unfinished(sql: &Connection, run: &RunId) -> Outcome<bool> {
+    Ok(sql.prepare_cached("SELECT 1 FROM runs WHERE id = ? AND status IS NULL")?.exists([run.as_str()])?)
 }
 
 fn end(write: &mut Write, run: &RunId, result: &mut RunResult) -> Outcome<()> {

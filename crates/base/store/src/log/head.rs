@@ -35,11 +35,15 @@ impl Head {
         Ok(head.ok_or_else(untrusted)?)
     }
 
+    pub fn is_unused(sql: &Connection) -> Outcome<bool> {
+        Ok(!sql.prepare("SELECT 1 FROM head UNION ALL SELECT 1 FROM log UNION ALL SELECT 1 FROM runs")?.exists([])?)
+    }
+
     /// The head to go on from under a new key: an empty one, or one that its own key signed.
     pub fn adopt(sql: &Connection) -> Outcome<Self> {
         match Self::load(sql)? {
             Some(head) if head.is_signed_by(&head.signer) => Ok(head),
-            None if !sql.prepare("SELECT 1 FROM log UNION ALL SELECT 1 FROM runs")?.exists([])? => Ok(Self {
+            None if Self::is_unused(sql)? => Ok(Self {
                 size: 0,
                 last: [0; 32],
                 frontier: Frontier::default(),
@@ -51,7 +55,9 @@ impl Head {
     }
 
     pub fn is_signed_by(&self, key: &Verifier) -> bool {
-        self.signer == *key && self.checkpoint().is_signed_by(key)
+        // The signature covers the root alone, which other lists of subtrees also fold into.
+        let has_its_shape = self.frontier.0.len() == self.size.count_ones() as usize;
+        has_its_shape && self.signer == *key && self.checkpoint().is_signed_by(key)
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

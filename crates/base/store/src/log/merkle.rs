@@ -30,6 +30,33 @@ impl Frontier {
         self.0.push(top);
     }
 
+    /// Gathers the leaves from `start` up to `end`. `subtree(last, level)` gives the root of the `2^level` leaves that
+    /// end at leaf `last`.
+    pub fn gather<E>(
+        (mut start, end): (u64, u64),
+        mut subtree: impl FnMut(u64, u32) -> Result<Hash, E>,
+    ) -> Result<Self, E> {
+        let mut parts = Self::default();
+        while start < end {
+            let level = (end - start).ilog2();
+            start += 1 << level;
+            parts.0.push(subtree(start - 1, level)?);
+        }
+        Ok(parts)
+    }
+
+    /// How many leaves, from the first on, two trees of `size` are known to share.
+    pub fn shared_leaves(&self, other: &Self, size: u64) -> u64 {
+        let widths = (0..u64::BITS).rev().map(|level| size & (1 << level)).filter(|&width| width > 0);
+        self.0
+            .iter()
+            .zip(&other.0)
+            .take_while(|(ours, theirs)| ours == theirs)
+            .zip(widths)
+            .map(|(_, width)| width)
+            .sum()
+    }
+
     pub fn root(&self) -> Hash {
         let folded = self.0.iter().rev().copied().reduce(|right, left| node_hash(&left, &right));
         folded.unwrap_or_else(|| Sha256::digest([]).into())
@@ -53,22 +80,12 @@ fn siblings(index: u64, size: u64) -> Vec<(u64, u64)> {
     ranges
 }
 
-/// `subtree(last, level)` gives the root of the `2^level` leaves that end at leaf `last`.
 pub fn inclusion_proof<E>(
     index: u64,
     size: u64,
     mut subtree: impl FnMut(u64, u32) -> Result<Hash, E>,
 ) -> Result<Vec<Hash>, E> {
-    let mut root_of = |(mut start, end): (u64, u64)| {
-        let mut parts = Frontier::default();
-        while start < end {
-            let level = (end - start).ilog2();
-            start += 1 << level;
-            parts.0.push(subtree(start - 1, level)?);
-        }
-        Ok(parts.root())
-    };
-    siblings(index, size).into_iter().map(&mut root_of).collect()
+    siblings(index, size).into_iter().map(|range| Ok(Frontier::gather(range, &mut subtree)?.root())).collect()
 }
 
 pub fn proves(leaf: Hash, index: u64, size: u64, proof: &[Hash], root: &Hash) -> bool {

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use xr_protocol::{Problem, Result, RunId};
 
 use super::header::{Header, Salt, content_digest};
-use super::merkle::{self, Hash};
+use super::merkle::{self, Frontier, Hash};
 use super::signing::decode;
-use super::{Checkpoint, Head};
+use super::verify::Walk;
+use super::{Checkpoint, Head, Verdict};
 use crate::Store;
 use crate::database::{Outcome, count, int};
 
@@ -73,7 +74,7 @@ impl Store {
                     seq,
                     at: row.get(1)?,
                     kind: row.get(2)?,
-                    previous: if index == 0 { [0; 32] } else { tree.subtree(index - 1, 0)? },
+                    previous: tree.leaf_before(index)?,
                     digest: row.get(3)?,
                     opening: salt.zip(row.get(5)?).map(|(salt, content)| Opening { salt, content }),
                     proof: proof.iter().map(|hash| BASE64.encode(hash)).collect(),
@@ -83,7 +84,16 @@ impl Store {
                 }
                 entries.push(proven);
             }
-            Ok((checkpoint, entries))
+            // A proof cannot show that no entry was hidden from the query. Checking all from the run's start on does.
+            let start = entries.first().filter(|first| first.kind == "start").ok_or_else(|| {
+                Problem::failure(format_args!("the log has no start of run {run}")).hint("Run `xr verify-log`.")
+            })?;
+            let size = start.seq - 1;
+            let before = Frontier::gather((0, size), |last, level| tree.subtree(last, level))?;
+            match Walk::after(size, start.previous, before).verify(sql, &self.verifier(), None)? {
+                Verdict::Intact { .. } => Ok((checkpoint, entries)),
+                Verdict::Broken { entry, .. } => Err(damaged(entry).into()),
+            }
         })
     }
 }
@@ -94,6 +104,10 @@ struct StoredTree<'a> {
 }
 
 impl StoredTree<'_> {
+    fn leaf_before(&mut self, index: u64) -> Outcome<Hash> {
+        index.checked_sub(1).map_or(Ok([0; 32]), |last| self.subtree(last, 0))
+    }
+
     fn subtree(&mut self, last: u64, level: u32) -> Outcome<Hash> {
         if !self.seen.contains_key(&last) {
             let mut select = self.sql.prepare_cached("SELECT nodes FROM log WHERE seq = ?")?;

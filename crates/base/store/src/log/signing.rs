@@ -18,21 +18,27 @@ const ALGORITHM: u8 = 1;
 pub(crate) struct Signer(SigningKey);
 
 impl Signer {
-    /// Also says whether the key is new.
-    pub fn load_or_create(path: &Path) -> Result<(Self, bool)> {
-        let (seed, new) = match fs::read_to_string(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                let seed = random()?;
-                save(path, &seed).cannot(format_args!("create {}", path.display()))?;
-                (seed, true)
-            }
-            text => {
-                let text = text.cannot(format_args!("read {}", path.display()))?;
-                let seed = hex::FromHex::from_hex(text.trim()).cannot(format_args!("read {}", path.display()));
-                (seed.map_err(|problem| problem.hint("Restore it, or remove it to carry on under a new key."))?, false)
-            }
+    pub fn generate() -> Result<Self> {
+        Ok(Self(SigningKey::from_bytes(&random()?)))
+    }
+
+    pub fn load(path: &Path) -> Result<Option<Self>> {
+        let text = match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            text => text.cannot(format_args!("read {}", path.display()))?,
         };
-        Ok((Self(SigningKey::from_bytes(&seed)), new))
+        let seed = hex::FromHex::from_hex(text.trim_ascii()).cannot(format_args!("read {}", path.display()));
+        let seed = seed.map_err(|problem| problem.hint("Restore it, or remove it to carry on under a new key."))?;
+        Ok(Some(Self(SigningKey::from_bytes(&seed))))
+    }
+
+    pub fn save(&self, path: &Path) -> std::io::Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(file.as_file_mut(), "{}", hex::encode(self.0.as_bytes()))?;
+        file.as_file().sync_all()?;
+        file.persist_noclobber(path)?;
+        fs::File::open(folder)?.sync_all()
     }
 
     pub fn verifier(&self) -> Verifier {
@@ -42,15 +48,6 @@ impl Signer {
     pub fn sign(&self, text: &str) -> [u8; 64] {
         self.0.sign(text.as_bytes()).to_bytes()
     }
-}
-
-fn save(path: &Path, seed: &[u8; 32]) -> std::io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(file, "{}", hex::encode(seed))?;
-    file.as_file().sync_all()?;
-    file.persist_noclobber(path)?;
-    fs::File::open(folder)?.sync_all()
 }
 
 /// A public key. Its text is a signed-note verifier key: `NAME+ID+KEY`.

@@ -1,5 +1,6 @@
 //! Checking the whole log in one pass.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use rusqlite::types::ValueRef;
@@ -11,7 +12,10 @@ use super::header::{Header, content_digest};
 use super::merkle::{Frontier, Hash};
 use super::{Checkpoint, Head, Verifier};
 use crate::Store;
-use crate::database::Outcome;
+use crate::database::{Outcome, int};
+
+const MISSING: &str = "it is missing";
+const REMOVED: &str = "its content was removed, and the log records no erasure";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
@@ -23,12 +27,12 @@ pub enum Verdict {
 impl Store {
     /// With a checkpoint, the log must also extend it.
     pub fn verify(&self, checkpoint: Option<&Checkpoint>) -> Result<Verdict> {
-        self.read(|sql| verify(sql, &self.verifier(), checkpoint))
+        self.read(|sql| Walk::default().verify(sql, &self.verifier(), checkpoint))
     }
 }
 
 #[derive(Default)]
-struct Walk {
+pub(super) struct Walk {
     size: u64,
     last: Hash,
     frontier: Frontier,
@@ -40,60 +44,105 @@ struct Walk {
     nodes: Vec<Hash>,
 }
 
-fn verify(sql: &Connection, key: &Verifier, checkpoint: Option<&Checkpoint>) -> Outcome<Verdict> {
-    let broken = |entry: u64, reason: &str| Ok(Verdict::Broken { entry, reason: reason.to_owned() });
-    let mut walk = Walk::default();
-    let mut select = sql.prepare("SELECT seq, at, run, kind, digest, nodes, salt, content FROM log ORDER BY seq")?;
-    let mut rows = select.query([])?;
-    let mut root_at_checkpoint = None;
-    while let Some(row) = rows.next()? {
-        if let Err(reason) = walk.step(row) {
-            return broken(walk.size + 1, reason);
-        }
-        if checkpoint.is_some_and(|checkpoint| checkpoint.size == walk.size) {
-            root_at_checkpoint = Some(walk.frontier.root());
-        }
-    }
-    if let Some(&entry) = walk.unexplained.values().min() {
-        return broken(entry, "its content was removed, and the log records no erasure");
-    }
-    let Some(head) = Head::load(sql)?.filter(|head| head.is_signed_by(key)) else {
-        return broken(walk.size, "the head of the log is missing, or was not signed with this home's key");
-    };
-    if head.size > walk.size {
-        return broken(walk.size + 1, &format!("the log was cut off here: its signed head has {} entries", head.size));
-    }
-    if head.size < walk.size {
-        return broken(head.size + 1, "it was added without a signature");
-    }
-    if (head.frontier, head.last) != (walk.frontier, walk.last) {
-        return broken(1, "the log was rewritten, here or later: it does not match its signed head");
-    }
-    match checkpoint {
-        Some(checkpoint) if !walk.keys.iter().any(|key| checkpoint.is_signed_by(key)) => {
-            broken(1, "the checkpoint was altered, or belongs to another log")
-        }
-        Some(checkpoint) if checkpoint.size > walk.size => {
-            broken(walk.size + 1, &format!("the log was rolled back: the checkpoint has {} entries", checkpoint.size))
-        }
-        Some(checkpoint) if root_at_checkpoint != Some(checkpoint.root) => {
-            broken(1, &format!("the first {} entries differ from those that the checkpoint covers", checkpoint.size))
-        }
-        _ => Ok(Verdict::Intact { entries: walk.size, erased: walk.erased }),
-    }
+fn broken(entry: u64, reason: impl ToString) -> Verdict {
+    Verdict::Broken { entry, reason: reason.to_string() }
 }
 
 impl Walk {
+    /// Skips the first `size` entries. The signed head shows in the end whether their hashes were the true ones.
+    pub fn after(size: u64, last: Hash, frontier: Frontier) -> Self {
+        Self { size, last, frontier, ..Self::default() }
+    }
+
+    pub fn verify(mut self, sql: &Connection, key: &Verifier, checkpoint: Option<&Checkpoint>) -> Outcome<Verdict> {
+        let mut select = sql
+            .prepare("SELECT seq, at, run, kind, digest, nodes, salt, content FROM log WHERE seq >= ? ORDER BY seq")?;
+        let mut rows = select.query([if self.size == 0 { i64::MIN } else { int(self.size + 1) }])?;
+        let mut root_at_checkpoint = None;
+        while let Some(row) = rows.next()? {
+            if let Err(reason) = self.step(row) {
+                return self.first_fault(sql, reason);
+            }
+            if checkpoint.is_some_and(|checkpoint| checkpoint.size == self.size) {
+                root_at_checkpoint = Some(self.frontier.root());
+            }
+        }
+        let head = Head::load(sql)?.filter(|head| head.is_signed_by(key));
+        let fault = self.against_head(head).or_else(|| self.against_checkpoint(checkpoint?, root_at_checkpoint));
+        Ok(fault.unwrap_or(Verdict::Intact { entries: self.size, erased: self.erased }))
+    }
+
+    /// The walk has stopped. Content that was removed before that comes first, unless a later erasure may explain it.
+    fn first_fault(mut self, sql: &Connection, reason: &str) -> Outcome<Verdict> {
+        let stop = self.size + 1;
+        if reason == MISSING || self.unexplained.is_empty() {
+            return Ok(broken(stop, reason));
+        }
+        let mut select = sql.prepare("SELECT content FROM log WHERE seq >= ? AND kind = 'erasure'")?;
+        for content in select.query_map([int(stop)], |row| row.get::<_, String>(0))? {
+            match content.ok().and_then(|content| serde_json::from_str(&content).ok()) {
+                Some(erasure) => self.note(erasure),
+                None => return Ok(broken(stop, reason)),
+            }
+        }
+        Ok(self.silent_removal().unwrap_or_else(|| broken(stop, reason)))
+    }
+
+    fn silent_removal(&self) -> Option<Verdict> {
+        self.unexplained.values().min().map(|&entry| broken(entry, REMOVED))
+    }
+
+    fn against_head(&self, head: Option<Head>) -> Option<Verdict> {
+        let fault = match head {
+            // Before any removal, since its erasure may be among what was cut off.
+            Some(Head { size, .. }) if size > self.size => {
+                return Some(broken(
+                    self.size + 1,
+                    format!("the log was cut off here: its signed head has {size} entries"),
+                ));
+            }
+            None => {
+                Some(broken(self.size.max(1), "the head of the log is missing, or was not signed with this home's key"))
+            }
+            Some(head) if head.size < self.size => Some(broken(head.size + 1, "it was added without a signature")),
+            Some(head) if head.frontier != self.frontier || head.last != self.last => {
+                let first = self.size.min(head.frontier.shared_leaves(&self.frontier, self.size) + 1);
+                Some(broken(first, "the log was rewritten, here or later: it does not match its signed head"))
+            }
+            Some(_) => None,
+        };
+        let place = |verdict: &Verdict| if let Verdict::Broken { entry, .. } = verdict { *entry } else { u64::MAX };
+        self.silent_removal().into_iter().chain(fault).min_by_key(place)
+    }
+
+    fn against_checkpoint(&self, checkpoint: &Checkpoint, root: Option<Hash>) -> Option<Verdict> {
+        let size = checkpoint.size;
+        if !self.keys.iter().any(|key| checkpoint.is_signed_by(key)) {
+            Some(broken(1, "the checkpoint was altered, or belongs to another log"))
+        } else if size > self.size {
+            Some(broken(self.size + 1, format!("the log was rolled back: the checkpoint has {size} entries")))
+        } else {
+            (root != Some(checkpoint.root))
+                .then(|| broken(1, format!("the first {size} entries differ from those that the checkpoint covers")))
+        }
+    }
+
     fn step(&mut self, row: &Row) -> Result<(), &'static str> {
         const EDITED: &str = "it was edited, or moved from another place";
         const ALTERED: &str = "its content was altered";
         let column = |index: usize| row.get_ref(index).map_err(|_| EDITED);
-        let text = |index| column(index)?.as_str_or_null().map(Option::unwrap_or_default).map_err(|_| EDITED);
+        // No run is hashed as an empty one, so an empty one must not pass for it.
+        let text = |index| match column(index)?.as_str_or_null() {
+            Ok(Some("")) | Err(_) => Err(EDITED),
+            Ok(text) => Ok(text.unwrap_or_default()),
+        };
         let blob = |index| column(index)?.as_blob().map_err(|_| EDITED);
 
         let seq = self.size + 1;
-        if column(0)? != ValueRef::Integer(seq as i64) {
-            return Err("it is missing");
+        match column(0)?.as_i64().map_err(|_| EDITED)?.cmp(&int(seq)) {
+            Ordering::Less => return Err("an entry was put before it"),
+            Ordering::Greater => return Err(MISSING),
+            Ordering::Equal => {}
         }
         let (run, kind, digest) = (text(2)?, text(3)?, blob(4)?.try_into().map_err(|_| EDITED)?);
         let at = column(1)?.as_i64().map_err(|_| EDITED)?;
