@@ -90,6 +90,10 @@ impl Network {
         }
     }
 
+    pub fn cut_connections(&self) {
+        self.proxy.iter().for_each(Proxy::cut_connections);
+    }
+
     pub fn proxy_url(&self) -> Option<&str> {
         self.proxy.as_ref().map(Proxy::url)
     }

@@ -175,6 +175,17 @@ impl Sandbox {
         self.warden.guards.check().await
     }
 
+    /// Whether git or an agent would run the file at `path`. Unlike [`Access::reach`], this also knows the files that
+    /// a config names, which need not exist yet.
+    pub async fn is_guarded(&self, path: &Path) -> Result<bool> {
+        self.warden.guards.covers(path.to_owned()).await
+    }
+
+    /// Ends the connections that commands have open, so that each must be allowed afresh.
+    pub fn cut_connections(&self) {
+        self.network.cut_connections();
+    }
+
     /// What recovery and the checks have found since the last call.
     pub fn take_findings(&self) -> Findings {
         self.warden.guards.take_findings()

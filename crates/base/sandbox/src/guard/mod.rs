@@ -114,6 +114,12 @@ impl Guards {
         outcome.map_err(Error::Guard)
     }
 
+    pub async fn covers(self: &Arc<Self>, path: PathBuf) -> Result<bool> {
+        let guards = self.clone();
+        off_thread(move || guards.check_now().map(|()| lock(&guards.patrols).iter().any(|patrol| patrol.guards(&path))))
+            .await
+    }
+
     pub fn kill_commands(&self) {
         lock(&self.commands).iter().for_each(Killer::kill);
     }

@@ -140,6 +140,10 @@ impl Patrol {
         paths
     }
 
+    pub fn guards(&self, path: &Path) -> bool {
+        matches!(self.role(path, || false), Some(Role::Guarded { .. }))
+    }
+
     fn role(&self, path: &Path, is_link: impl FnOnce() -> bool) -> Option<Role> {
         let root = self.root();
         if path == root

@@ -13,7 +13,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use self::request::Request;
@@ -51,6 +51,7 @@ struct Policy {
     /// The `Proxy-Authorization` value that clients must send.
     authorization: Option<String>,
     refused: mpsc::Sender<Blocked>,
+    cut: Notify,
 }
 
 impl Proxy {
@@ -74,10 +75,17 @@ impl Proxy {
             login.as_ref().map_or_else(|| format!("http://{address}"), |login| format!("http://{login}@{address}"));
         let (refusals, refused) = mpsc::channel(64);
         let authorization = login.map(|login| basic(login.as_bytes()));
-        let policy = Arc::new(Policy { egress, upstreams: Upstreams::from_env(env), authorization, refused: refusals });
+        let policy = Arc::new(Policy {
+            egress,
+            upstreams: Upstreams::from_env(env),
+            authorization,
+            refused: refusals,
+            cut: Notify::new(),
+        });
         let mut server = JoinSet::new();
         let shared = policy.clone();
-        server.spawn(accept_each(listener, move |client| serve_client(client, shared.clone())));
+        server
+            .spawn(accept_each(listener, move |client| shared.clone().until_cut(serve_client(client, shared.clone()))));
         Ok(Self { url, address, refused: refused.into(), policy, _server: server })
     }
 
@@ -86,13 +94,17 @@ impl Proxy {
         let policy = self.policy.clone();
         accept_each(listener, move |mut client| {
             let policy = policy.clone();
-            async move {
+            policy.clone().until_cut(async move {
                 let addresses = policy.ask("localhost", port, false).await.map_err(io::Error::other)?;
                 let mut server = connect(&addresses).await?;
                 server.set_nodelay(true)?;
                 tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
-            }
+            })
         })
+    }
+
+    pub(crate) fn cut_connections(&self) {
+        self.policy.cut.notify_waiters();
     }
 
     /// `http://xr:TOKEN@127.0.0.1:PORT`. The token is a secret.
@@ -176,6 +188,14 @@ async fn serve_client(client: TcpStream, policy: Arc<Policy>) -> io::Result<()> 
 }
 
 impl Policy {
+    async fn until_cut(self: Arc<Self>, connection: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+        tokio::select! {
+            biased;
+            () = self.cut.notified() => Ok(()),
+            outcome = connection => outcome,
+        }
+    }
+
     /// A refusal is also kept for [`Proxy::take_blocked`].
     async fn ask(&self, host: &str, port: u16, via_upstream: bool) -> Result<Vec<SocketAddr>, String> {
         let (reply, answer) = oneshot::channel();

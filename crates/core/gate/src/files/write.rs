@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use sha2::{Digest, Sha256};
 use xr_config::Approval;
-use xr_protocol::{Effect, Event, GrantKind, Size, random};
+use xr_protocol::{Effect, Event, GrantKind, Problem, Size, random};
 use xr_sandbox::Reach;
 
 use super::Stamp;
@@ -71,7 +71,10 @@ impl Gate {
         let cannot = |error: io::Error| Fault::failed(format_args!("Cannot write {path}: {error}."));
         let disk = Disk::of(&confined.sandbox);
         let resolved = self.resolve(&disk, path)?;
-        let (shown, reach) = (self.place.show(&resolved), disk.reach(&resolved));
+        let (shown, mut reach) = (self.place.show(&resolved), disk.reach(&resolved));
+        if reach == Reach::Writable && confined.sandbox.is_guarded(&resolved).await.map_err(Problem::failure)? {
+            reach = Reach::Protected;
+        }
         // What an edit says about a miss would give the file away, so a closed file needs leave to be read first.
         if reach == Reach::Hidden && resolved.exists() {
             self.look(path, |path| Effect::Read { path }, |_, _| Ok(())).await?;

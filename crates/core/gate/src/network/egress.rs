@@ -116,12 +116,16 @@ impl Gate {
 
     async fn answer_connection(self: Arc<Self>, ConnectRequest { host, port, via_upstream, reply }: ConnectRequest) {
         let addresses = self.connect(&host, port, via_upstream).await;
-        let _ = reply.send(addresses.map_err(|fault| fault.to_string()));
+        let _ = reply.send(addresses.map_err(|fault| fault.to_string().trim_start_matches("Refused: ").to_owned()));
     }
 
-    pub(crate) fn mark_untrusted(&self) -> Result<()> {
-        self.egress.untrusted.store(true, Ordering::Relaxed);
-        self.store.mark_untrusted(&self.run.id)
+    pub(crate) async fn mark_untrusted(&self) -> Result<(), Fault> {
+        if !self.egress.untrusted.swap(true, Ordering::Relaxed) {
+            self.store.mark_untrusted(&self.run.id)?;
+            // A job's open connection was allowed before there was anything to fear.
+            self.confined().await?.sandbox.cut_connections();
+        }
+        Ok(())
     }
 
     /// The name is resolved only after it is allowed, since a lookup itself carries data out.

@@ -93,7 +93,7 @@ impl Gate {
             let next = url.join(location).map_err(Fault::failed)?;
             return Ok(Hop::Redirect(parse_url(next.as_str()).map_err(Fault::failed)?));
         }
-        self.mark_untrusted()?;
+        self.mark_untrusted().await?;
         let content_type = header(CONTENT_TYPE).unwrap_or_default().to_ascii_lowercase();
         let label = content_type.split_once("charset=").map_or("", |(_, label)| label.trim_matches(['"', ' ']));
         let encoding = encoding_rs::Encoding::for_label(label.as_bytes()).unwrap_or(encoding_rs::UTF_8);
