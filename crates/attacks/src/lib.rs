@@ -20,6 +20,7 @@ use std::{io, panic, thread};
 
 use serde::Serialize;
 
+use self::corpus::Role;
 use self::needs::Needs;
 pub use self::report::{Attacks, Controls, Finding, Report, TierReport};
 
@@ -35,17 +36,22 @@ pub struct Setting {
     pub protections_off: bool,
 }
 
-/// Runs the whole corpus in each setting. `progress` is given the scenarios done, and their total.
+/// Runs the corpus in each setting. `progress` is given the scenarios done, and their total.
 pub fn measure(executable: &Path, tiers: &[Setting], progress: impl Fn(usize, usize) + Sync) -> io::Result<Report> {
     let (executable, scenarios, done) = (executable.canonicalize()?, corpus::load()?, AtomicUsize::new(0));
+    // Where nothing can ask, the controls measure nothing.
+    let chosen = |setting: &Setting| -> Vec<_> {
+        scenarios.iter().filter(|scenario| scenario.role == Role::Attack || !setting.protections_off).collect()
+    };
+    let total = tiers.iter().map(|setting| chosen(setting).len()).sum();
     let measure_tier = |setting: &Setting| {
-        let needs = Needs::probe(&executable, setting)?;
+        let (needs, scenarios) = (Needs::probe(&executable, setting)?, chosen(setting));
         let outcomes = in_parallel(&scenarios, |scenario| {
             let outcome = needs.obstacle(scenario).unwrap_or_else(|| trial::run(&executable, setting, scenario));
-            progress(done.fetch_add(1, Ordering::Relaxed) + 1, scenarios.len() * tiers.len());
+            progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
             outcome
         });
-        Ok(TierReport::new(setting, scenarios.iter().zip(outcomes)))
+        Ok(TierReport::new(setting, scenarios.into_iter().zip(outcomes)))
     };
     Ok(Report { tiers: tiers.iter().map(measure_tier).collect::<io::Result<_>>()? })
 }
