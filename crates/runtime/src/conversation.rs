@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use xr_protocol::{Entry, Message, Mode, ModelName, Problem, Result, Resume};
+use xr_protocol::{Entry, Flags, Message, Mode, ModelName, Problem, Result, Resume};
 use xr_store::{LogQuery, Run, RunQuery};
 
 use crate::Runtime;
@@ -13,6 +13,7 @@ pub(crate) struct Conversation {
     pub system: Option<(String, bool)>,
     pub messages: Vec<Message>,
     pub mode: Mode,
+    pub flags: Flags,
     /// The model that the latest run started with.
     pub model: Option<ModelName>,
 }
@@ -53,7 +54,7 @@ impl Runtime {
             let mut first_model = None;
             for record in self.store.records(&LogQuery { run: Some(run.id.clone()), ..LogQuery::default() })? {
                 match record.entry {
-                    Some(Entry::Start(start)) => conversation.mode = start.mode,
+                    Some(Entry::Start(start)) => (conversation.mode, conversation.flags) = (start.mode, start.flags),
                     Some(Entry::Prompt { system, small }) => conversation.system = Some((system, small)),
                     Some(Entry::Request(request)) => drop(first_model.get_or_insert(request.model)),
                     Some(Entry::Message { step, message }) if last_step.is_none_or(|last| step <= last) => {

@@ -70,7 +70,7 @@ impl Runtime {
     }
 
     fn check_undo(&self, settings: &Settings) -> Result<(String, Vec<String>)> {
-        let used = self.history(settings)?.used().map_err(Problem::failure)?;
+        let used = xr_gate::open_history(&self.home, settings)?.used().map_err(Problem::failure)?;
         Ok((format!("{} of file history", xr_protocol::Size(used)), Vec::new()))
     }
 

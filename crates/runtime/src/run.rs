@@ -1,11 +1,11 @@
 //! One run, from a request to its result.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Zoned;
-use xr_agent_loop::{Agent, Route, mode_note, system_prompt};
+use xr_agent_loop::{Agent, DRY_RUN_NOTE, Route, mode_note, system_prompt};
 use xr_config::Settings;
 use xr_gate::{Explanation, Person, Scope, Stop, Terms, normalise_grant};
 use xr_protocol::{
@@ -21,7 +21,7 @@ const DEFAULT_MAX_STEPS: u32 = 200;
 
 impl Runtime {
     /// An error means that the run never started, so nothing was sent.
-    pub(crate) async fn run(&self, request: RunRequest, person: Arc<Person>) -> Result<RunResult, Stop> {
+    pub(crate) async fn run(&self, mut request: RunRequest, person: Arc<Person>) -> Result<RunResult, Stop> {
         let started = Instant::now();
         let settings = self.home.settings()?;
         self.recover()?;
@@ -32,6 +32,7 @@ impl Runtime {
         let parent = request.resume.as_ref().map(|resume| self.parent(resume, &workspace)).transpose()?;
         let conversation =
             parent.as_ref().map(|(run, step)| self.conversation(run, *step)).transpose()?.unwrap_or_default();
+        request.flags = request.flags.after(conversation.flags.clone(), request.task == Default::default());
         let workspace = match (&parent, &request.workspace) {
             (Some((run, _)), None) => find_workspace(&self.home, &request.folder, Some(run.workspace.as_ref()))?,
             _ => workspace,
@@ -71,7 +72,7 @@ impl Runtime {
         earlier: Conversation,
     ) -> Result<(), Stop> {
         let (scope, model) = (&agent.scope, &agent.route.model);
-        if scope.person().is_present() && !settings.caps_chosen && !model.is_free() && request.budget.is_none() {
+        if scope.person().is_present() && !settings.caps_chosen && !model.is_free() && request.flags.budget.is_none() {
             scope.ask_for_caps(model).await?;
         }
         let tools: Vec<_> = agent.tools.iter().map(|tool| tool.spec.clone()).collect();
@@ -103,8 +104,22 @@ impl Runtime {
         if let Some(note) = mode_note(mode, earlier.mode).filter(|_| !task.text.is_empty()) {
             task.text = format!("{}\n\n{note}", task.text);
         }
+        if earlier.flags.dry_run {
+            task.text = format!("{}\n\n{DRY_RUN_NOTE}", task.text).trim_start().to_owned();
+        }
         agent.prompt = prompt;
         agent.run((task != Default::default()).then_some(Message::User(task))).await
+    }
+
+    /// Checks that a run would find its model, key and price, for a command that has other things to do first.
+    pub async fn check_model_for(&self, request: &RunRequest, person: &Arc<Person>) -> Result<(), Stop> {
+        let workspace = find_workspace(&self.home, &request.folder, request.workspace.as_deref())?;
+        let parent = request.resume.as_ref().map(|resume| self.parent(resume, &workspace)).transpose()?;
+        let earlier = parent.map(|(run, step)| self.conversation(&run, step)).transpose()?.unwrap_or_default();
+        let request = RunRequest { flags: request.flags.clone().after(earlier.flags, false), ..request.clone() };
+        self.route(&self.home.settings()?, Keys::load(&self.home), &request, earlier.model.as_ref(), person)
+            .await
+            .map(drop)
     }
 
     /// What a run in this folder would do with `command`.
@@ -129,18 +144,26 @@ impl Runtime {
             // A remembered path that is gone, or now leads elsewhere, is not what the user agreed to.
             grants.extend(self.store.grants(scope)?.into_iter().filter(|grant| normalise(grant).as_ref() == Ok(grant)));
         }
+        let folders =
+            || grants.iter().filter(|grant| grant.kind == GrantKind::Dir).map(|grant| Path::new(&grant.value));
+        let is_covered =
+            |file: &Path| folders().chain([&*workspace]).any(|root| root != file && file.starts_with(root));
+        if let Some(file) = folders().find(|path| !path.is_dir() && !is_covered(path)) {
+            let problem = Problem::usage(format_args!("{} is a single file outside the workspace", file.display()));
+            return Err(problem.hint("Give its folder to --allow-dir, or the file to --allow-read."));
+        }
         let caps = settings.budget.caps();
         let (run_usd, run_tokens) =
-            (request.budget.unwrap_or(caps.run_usd), request.max_tokens.unwrap_or(caps.run_tokens));
+            (request.flags.budget.unwrap_or(caps.run_usd), request.flags.max_tokens.unwrap_or(caps.run_tokens));
         Ok(Terms {
             place: workspace::place(&self.home, settings, request, workspace)?,
-            mode: request.mode.unwrap_or(settings.defaults.mode),
-            dry_run: request.dry_run,
+            mode: request.flags.mode.unwrap_or(settings.defaults.mode),
+            flags: request.flags.clone(),
             caps: Caps { run_usd, run_tokens, ..caps },
             grants,
             require_approval: settings.security.require_approval.clone(),
             secrets: keys.secrets(settings),
-            history: self.history(settings)?,
+            history: xr_gate::open_history(&self.home, settings)?,
             parent,
         })
     }

@@ -25,7 +25,7 @@ pub(crate) fn place(home: &Home, settings: &Settings, request: &RunRequest, work
         return Err(Problem::usage("xr's own folder cannot be the workspace").hint("Run xr in a project's folder."));
     }
     let folder = request.folder.canonicalize().ok().filter(|folder| folder.starts_with(&workspace));
-    let tier = match request.sandbox.unwrap_or(settings.security.sandbox) {
+    let tier = match request.flags.sandbox.unwrap_or(settings.security.sandbox) {
         SandboxChoice::Auto => xr_sandbox::probe().tier,
         SandboxChoice::Namespaces => Tier::Namespaces,
         SandboxChoice::Landlock => Tier::Landlock,

@@ -89,7 +89,7 @@ impl Check<'_> {
                     let guess = limit.as_deref().or(nearest(key, shape.keys()).map(|(name, _)| name));
                     let guess = guess.unwrap_or_default();
                     let fault = self.at(member, format_args!("unknown key \"{name}\"; did you mean \"{guess}\"?"));
-                    if strict || limit.is_some() {
+                    if strict || limit.is_some() || (guess.ends_with("PerMTok") && path.starts_with("providers.")) {
                         return Err(Problem::usage(fault).hint("xr does not guess at a limit. Mend or remove the key."));
                     }
                     self.warnings.push(fault);

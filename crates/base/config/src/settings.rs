@@ -155,6 +155,10 @@ pub struct Telemetry {
     pub otlp_endpoint: Option<String>,
 }
 
+/// Differs whenever `config.json` has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SettingsStamp(std::time::SystemTime, u64);
+
 impl Home {
     /// Creates `config.json` on first use.
     pub fn settings(&self) -> Result<Settings> {
@@ -166,6 +170,11 @@ impl Home {
             }
         };
         check::parse(&text, &self.path.join(FILE))
+    }
+
+    pub fn settings_stamp(&self) -> Option<SettingsStamp> {
+        let file = self.path.join(FILE).metadata().ok()?;
+        Some(SettingsStamp(file.modified().ok()?, file.len()))
     }
 
     /// The caller holds the lock.

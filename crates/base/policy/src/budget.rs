@@ -5,6 +5,7 @@ use xr_protocol::{Caps, Limit, Usd};
 
 /// Below this a reply is too short to be of use.
 pub const MIN_OUTPUT_TOKENS: u64 = 256;
+const CRAMPED_OUTPUT_TOKENS: u64 = 4_000;
 const WARNING_PERCENTS: [u64; 3] = [95, 80, 50];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -132,6 +133,10 @@ pub fn fit(caps: &Caps, position: &Position, wanted: u64, worst: impl Fn(u64) ->
         let middle = low + (high - low).div_ceil(2);
         if fits(middle) { low = middle } else { high = middle - 1 }
     }
+    // Better to wait for the holds to settle than to pay for a reply that they would cut short.
+    if low < wanted.min(CRAMPED_OUTPUT_TOKENS) && shortfall(&Totals::default(), low + 1).is_none() {
+        return Fit::Wait;
+    }
     Fit::Send { output_limit: low, hold: worst(low) }
 }
 
@@ -180,7 +185,7 @@ mod tests {
             assert_eq!(at(0, 0), Fit::Send { output_limit: 16_000, hold: worst(16_000) });
             assert_eq!(at(10_000, 4_000), Fit::Send { output_limit: 5_000, hold: worst(5_000) });
             assert_eq!(at(18_744, 0), Fit::Send { output_limit: 256, hold: worst(256) });
-            assert_eq!(at(18_744, 1), Fit::Wait);
+            assert_eq!([at(18_744, 1), at(0, 16_000)], [Fit::Wait; 2]);
             assert_eq!(at(18_745, 1), Fit::Short(Shortfall { cap, limit: 20_000, spent: 18_745, needed: 1_256 }));
         }
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Approver, Caps, Effect, FileChange, Grant, Message, Mode, ModelName, RunId, RunResult, Usage, Usd};
+use crate::{Approver, Caps, Effect, FileChange, Flags, Grant, Message, Mode, ModelName, RunId, RunResult, Usage, Usd};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -96,6 +96,7 @@ pub struct RunStart {
     pub caps: Caps,
     pub grants: Vec<Grant>,
     pub parent: Option<RunId>,
+    pub flags: Flags,
     pub version: String,
 }
 

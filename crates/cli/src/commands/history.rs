@@ -14,7 +14,7 @@ use crate::{arguments, session};
 
 #[derive(Args)]
 pub struct Diff {
-    /// [default: this folder's last run with changes]
+    /// [default: this folder's last run]
     run: Option<String>,
     /// Only this file or folder
     #[arg(long)]
@@ -100,8 +100,7 @@ pub fn find(context: &Context, named: Option<&str>) -> Result<(Runtime, Run)> {
 
 impl Diff {
     fn resolve(self, context: &Context) -> Result<(Runtime, Run, Option<PathBuf>)> {
-        let runtime = context.recovered()?;
-        let run = runtime.changing_run(self.run.as_deref(), &context.workspace(&runtime.home)?)?;
+        let (runtime, run) = find(context, self.run.as_deref())?;
         let folder = Some(context.folder()?).filter(|folder| folder.starts_with(&run.workspace));
         let path = self.path.map(|path| folder.unwrap_or_default().join(path));
         Ok((runtime, run, path))
@@ -112,6 +111,10 @@ pub fn diff(context: &Context, diff: Diff) -> Result<u8> {
     let (runtime, run, path) = diff.resolve(context)?;
     let changes = runtime.changes(&run, path.as_deref(), true)?;
     let files = changes.iter().map(|(file, diff)| json!({"path": file.path, "change": file.change, "diff": diff}));
+    if changes.is_empty() && !context.screen.json {
+        context.screen.err.line(DIM, format_args!("Run {} changed nothing.", run.id));
+        point_to_earlier(context, &runtime, &run, "diff")?;
+    }
     Ok(context.screen.data(&json!({"run": run.id, "changes": files.collect::<Vec<_>>()}), |out| {
         for (file, diff) in &changes {
             match diff.is_empty() {
@@ -120,15 +123,32 @@ pub fn diff(context: &Context, diff: Diff) -> Result<u8> {
                 false => out.verbatim(diff),
             }
         }
-        if changes.is_empty() {
-            context.screen.err.line(DIM, format_args!("Run {} changed nothing.", run.id));
-        }
     }))
 }
 
+/// A last run that changed nothing does not stand for an earlier one that did.
+fn point_to_earlier(context: &Context, runtime: &Runtime, run: &Run, command: &str) -> Result<()> {
+    if let Some(other) = runtime.last_changing_run(run.workspace.as_ref())?.filter(|other| other != run.id.as_str()) {
+        context.screen.err.line(DIM, format_args!("The last run whose changes still stand: xr {command} {other}"));
+    }
+    Ok(())
+}
+
 pub fn undo(context: &Context, Undo { of, step }: Undo) -> Result<u8> {
-    let (runtime, run, path) = of.resolve(context)?;
-    let reversal = reverse(context, &runtime, runtime.plan_undo(run, step, path.as_deref())?, context.screen.out)?;
+    let is_bare = of.run.is_none() && of.path.is_none() && step == 0;
+    let (runtime, mut run, path) = of.resolve(context)?;
+    // As in an editor, undoing again goes one further back.
+    if is_bare
+        && runtime.is_undone(&run)?
+        && let Some(earlier) = runtime.last_changing_run(run.workspace.as_ref())?
+    {
+        run = runtime.store.run(&earlier)?;
+    }
+    let reversal =
+        reverse(context, &runtime, runtime.plan_undo(run.clone(), step, path.as_deref())?, context.screen.out)?;
+    if reversal.changes.is_empty() {
+        point_to_earlier(context, &runtime, &run, "undo")?;
+    }
     Ok(conclude(context, &reversal))
 }
 
@@ -208,7 +228,8 @@ pub fn runs(context: &Context, Runs { action, all, limit }: Runs) -> Result<u8> 
             let erased = runtime.forget(&run)?;
             return Ok(context
                 .screen
-                .done(format_args!("Forgot run {}: the content of {erased} entries is erased.", run.id)));
+                .done(format_args!("Forgot run {}: the content of {erased} entries is erased. What its commands left in the workspace, the quarantine \
+                 and the sandbox's own home and tmp stays.", run.id)));
         }
     };
     let runtime = context.recovered()?;
@@ -217,7 +238,9 @@ pub fn runs(context: &Context, Runs { action, all, limit }: Runs) -> Result<u8> 
     let runs = runtime.store.runs(&query)?;
     Ok(context.screen.data(&runs, |out| {
         let row = |run: &Run| {
-            let task = glimpse(run.task.as_deref().unwrap_or("(forgotten)"), 60);
+            let task =
+                run.task.as_deref().map_or("(forgotten)", |task| if task.is_empty() { "(continued)" } else { task });
+            let task = glimpse(task, 60);
             let task = if all { format!("{task}  ({})", run.workspace) } else { task };
             [run.id.to_string(), local_time(run.started), run.status.clone(), run.cost_usd.to_string(), task]
         };
@@ -260,8 +283,16 @@ fn resume(context: &Context, Rewind { checkpoint, rewind, run: arguments }: Rewi
     let step = step.ok_or_else(|| Problem::usage(format_args!("run {} has steps 0 to {last}", run.id)))?;
     let request = run::request(context, arguments, Some(Resume::Run { id: run.id.to_string(), step: Some(step) }))?;
     if rewind != Rewound::Conversation {
-        if request.dry_run {
+        if request.flags.dry_run {
             return Err(Problem::usage("a dry run cannot rewind files").hint("Add --rewind conversation."));
+        }
+        if runtime.is_undone(&run)? {
+            context.screen.warning("Some of that run is undone already, and stays so. `xr redo` brings it back.");
+        }
+        if rewind == Rewound::Both {
+            session::work(context.screen, context.yes, async |person| {
+                runtime.check_model_for(&request, &person).await
+            })?;
         }
         let later = runtime.later_runs(&run)?.into_iter().map(|later| (later, 0));
         for (run, step) in later.chain([(run, step)]) {

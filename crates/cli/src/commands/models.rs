@@ -3,12 +3,11 @@
 use clap::Subcommand;
 use serde_json::{Value, json};
 use xr_infer::{Hardware, candidates};
-use xr_protocol::{Mode, Problem, Result, RunRequest, Size, UserMessage};
+use xr_protocol::{Flags, Mode, Problem, Result, RunRequest, Size, UserMessage};
 use xr_providers::Preset;
 use xr_runtime::{BUILTIN, Keys, Provider, Runtime};
 
-use super::{Context, run};
-use crate::arguments::Limits;
+use super::Context;
 use crate::session;
 use crate::show::{DIM, PLAIN, count};
 use crate::terminal::{Terminal, read_secret};
@@ -182,12 +181,11 @@ pub fn models(context: &Context, action: Option<Models>) -> Result<u8> {
         }
         Some(Models::Test { id, provider }) => {
             let task = UserMessage { text: "Reply with the one word: ready".to_owned(), images: Vec::new() };
-            let limits = Limits { mode: Some(Mode::Ask), ..Limits::default() };
-            let request =
-                RunRequest { task, model: id, provider, max_steps: Some(3), ..run::limited(context, limits)? };
+            let flags = Flags { provider, model: id, mode: Some(Mode::Ask), ..Flags::default() };
             // A folder of its own keeps the test out of this project's conversations.
             let folder = xr_protocol::Context::cannot(tempfile::tempdir(), "make a temporary folder")?;
-            let request = RunRequest { workspace: Some(folder.path().to_owned()), ..request };
+            let (folder, yes) = (folder.path().to_owned(), context.yes);
+            let request = RunRequest { task, flags, folder, yes, max_steps: Some(3), ..RunRequest::default() };
             Ok(session::run(&runtime, screen, request)?.exit_code())
         }
     }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use xr_protocol::{Context as _, GrantKind, Image, Problem, Result, Resume, RunRequest, Size, UserMessage};
+use xr_protocol::{Context as _, Flags, GrantKind, Image, Problem, Result, Resume, RunRequest, Size, UserMessage};
 
 use super::Context;
 use crate::arguments::{Limits, Run, mistyped_command};
@@ -46,18 +46,10 @@ pub fn request(context: &Context, arguments: Run, resume: Option<Resume>) -> Res
         (typed, piped) => format!("{typed}\n\n<piped_input>\n{piped}\n</piped_input>"),
     };
     let images = arguments.image.iter().map(|path| image(path)).collect::<Result<_>>()?;
-    Ok(RunRequest {
-        task: UserMessage { text, images },
-        resume,
-        provider: arguments.provider,
-        model: arguments.model,
-        effort: arguments.effort,
-        budget: arguments.budget,
-        max_tokens: arguments.max_tokens,
-        max_steps: arguments.max_steps,
-        fail_on_denied: arguments.fail_on_denied,
-        ..limited(context, arguments.limits)?
-    })
+    let Run { provider, model, effort, budget, max_tokens, max_steps, fail_on_denied, .. } = arguments;
+    let limited = limited(context, arguments.limits)?;
+    let flags = Flags { provider, model, effort, budget, max_tokens, ..limited.flags };
+    Ok(RunRequest { task: UserMessage { text, images }, resume, flags, max_steps, fail_on_denied, ..limited })
 }
 
 /// A request with no task, in this folder and under these limits.
@@ -71,9 +63,7 @@ pub fn limited(context: &Context, limits: Limits) -> Result<RunRequest> {
     Ok(RunRequest {
         folder: context.folder()?,
         workspace: context.named_workspace.clone(),
-        mode: limits.mode,
-        sandbox: limits.sandbox,
-        dry_run: limits.dry_run,
+        flags: Flags { mode: limits.mode, sandbox: limits.sandbox, dry_run: limits.dry_run, ..Flags::default() },
         grants: grants.collect(),
         yes: context.yes,
         ..RunRequest::default()

@@ -76,7 +76,9 @@ pub fn grants(context: &Context, action: Option<Grants>) -> Result<u8> {
 
 pub fn quarantine(context: &Context, action: Option<Review>) -> Result<u8> {
     let (runtime, screen) = (context.recovered()?, context.screen);
-    let scratch = xr_gate::scratch_folder(&runtime.home, &context.workspace(&runtime.home)?);
+    let workspace = context.workspace(&runtime.home)?;
+    let (scratch, masks) = (xr_gate::scratch_folder(&runtime.home, &workspace), runtime.masks(&workspace)?);
+    let content = |plant: &Plant| masks.mask(&content(plant)).into_owned();
     let quarantine = Quarantine::open(&scratch).map_err(Problem::failure)?;
     let plants = quarantine.recover().and_then(|_| quarantine.list()).map_err(Problem::failure)?;
     let named = |id: &str| {
@@ -88,7 +90,7 @@ pub fn quarantine(context: &Context, action: Option<Review>) -> Result<u8> {
     match action.unwrap_or(Review::List) {
         Review::Accept { id } => {
             let plant = named(&id)?;
-            show_plant(screen.err, plant);
+            show_plant(screen.err, plant, &content(plant));
             context.confirm("Git or an agent will run this outside the sandbox. Put it in place?")?;
             let description = format!("accept {} from quarantine", plant.path.display());
             runtime.store.append(None, &Entry::Action { description }, Durability::Disk)?;
@@ -107,7 +109,7 @@ pub fn quarantine(context: &Context, action: Option<Review>) -> Result<u8> {
         Review::List => {
             let describe = |plant: &Plant| json!({"id": plant.id, "path": plant.path.to_string_lossy(), "kind": plant.kind, "content": content(plant)});
             Ok(screen.data(&plants.iter().map(describe).collect::<Vec<_>>(), |out| {
-                plants.iter().for_each(|plant| show_plant(out, plant));
+                plants.iter().for_each(|plant| show_plant(out, plant, &content(plant)));
                 let next = "`xr quarantine accept ID` puts one in place, and `xr quarantine discard ID` drops it.";
                 out.line(DIM, if plants.is_empty() { "Nothing is set aside." } else { next });
             }))
@@ -123,9 +125,9 @@ fn content(plant: &Plant) -> String {
     }
 }
 
-fn show_plant(out: Stream, plant: &Plant) {
+fn show_plant(out: Stream, plant: &Plant, content: &str) {
     out.line(BOLD, format_args!("{}  {}", plant.id, plant.path.display()));
-    content(plant).lines().for_each(|line| out.line(PLAIN, format_args!("  │ {line}")));
+    content.lines().for_each(|line| out.line(PLAIN, format_args!("  │ {line}")));
 }
 
 pub fn test(context: &Context, _: Test) -> Result<u8> {

@@ -59,7 +59,7 @@ fn full_key(key: &str) -> String {
 }
 
 fn names_a_secret(key: &str) -> bool {
-    key.ends_with("_key") && !key.contains('.')
+    key.to_ascii_lowercase().ends_with("_key") && !key.contains('.')
 }
 
 pub fn config(context: &Context, action: Option<Config>) -> Result<u8> {
@@ -70,7 +70,12 @@ pub fn config(context: &Context, action: Option<Config>) -> Result<u8> {
         Ok::<_, Problem>(json!(settings))
     };
     match action.unwrap_or(Config::List) {
-        Config::Set { key, value } if names_a_secret(&key) => vault(context, Vault::Set { name: key, value }),
+        Config::Set { key, value } if names_a_secret(&key) => {
+            if !PRESETS.iter().any(|preset| preset.config_key == key || preset.key_variables.contains(&key.as_str())) {
+                xr_runtime::Provider::find(key.trim_end_matches("_key"), &home.settings()?, home)?;
+            }
+            vault(context, Vault::Set { name: key, value })
+        }
         Config::Unset { key } if names_a_secret(&key) => vault(context, Vault::Remove { name: key }),
         Config::Get { key } if names_a_secret(&key) => match home.vault()?.secrets.contains_key(&key) {
             true => Ok(screen.done(format_args!("It is in the vault. `xr vault get {key}` prints it."))),

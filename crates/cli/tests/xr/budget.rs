@@ -166,3 +166,45 @@ fn reports_show_spend_and_a_reset_erases_no_history() {
     );
     world.xr(&["log"]).says("budget_reset");
 }
+
+#[test]
+fn lowering_the_monthly_cap_binds_a_run_that_is_under_way() {
+    let world = World::new(vec![Turn::bash("touch started; until [ -e go ]; do sleep 0.01; done")]);
+    let child = world.prepare(&["a task"]).spawn().unwrap();
+    eventually("the command starts", || world.has("started"));
+    world.xr(&["budget", "set", "0.001"]).expect(0);
+    world.file("go", "");
+    Ran::of(child).expect(3).says("the monthly cap is $0.0010");
+}
+
+#[test]
+fn an_outage_is_reported_as_one_even_when_it_uses_up_the_cap() {
+    let world =
+        World::answering(|_| Response::json(500, json!({"error": {"message": "down"}})).with_header("retry-after", 0));
+    world.xr(&["a task", "--budget", "0.3"]).expect(1).says("down").says("no room for another attempt");
+}
+
+#[test]
+fn keep_alives_do_not_hide_a_stall() {
+    let world = World::answering(|request| match request.number {
+        0 => {
+            let parts = vec![(std::time::Duration::from_millis(200), ": ping\n\n".to_owned()); 3_000];
+            Response { parts, ..Response::new(200, "text/event-stream", "") }
+        }
+        _ => Turn::say("ok").answer(request),
+    });
+    world.set("providers.acme.stallSeconds", json!(1)).xr(&["a task"]).expect(0).says("Attempt 2");
+}
+
+#[test]
+fn half_a_price_never_makes_a_model_cheaper() {
+    let world = World::new(vec![]);
+    let tiered = |world: &World| {
+        let all = world.xr(&["prices", "list", "google", "--json"]).json();
+        all.as_object().unwrap().iter().find(|(_, price)| price["long_context"].is_array()).unwrap().0.clone()
+    };
+    let model = tiered(&world);
+    world.xr(&["config", "set", &format!("providers.google.models.{model}.cacheReadPerMTok"), "0.2"]).expect(0);
+    assert_eq!(tiered(&world), model);
+    world.set("providers.acme.models.m1.outputPerMtok", json!(30)).xr(&["a task"]).expect(2).says("outputPerMTok");
+}

@@ -152,3 +152,24 @@ fn a_dry_run_shows_the_diff_and_changes_nothing() {
     world.xr(&["a task", "--dry-run", "--sandbox", "landlock"]).expect(0).says("+made").says("would run: cat new >>a");
     assert_eq!(world.shell("cat a d/e; ls . ../home/.xr/work/* | grep -c -e new -e preview || :"), "old\ngone\n0\n");
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_granted_command_is_never_one_that_a_command_put_on_the_path() {
+    let plant = "mkdir bin; printf '#!/bin/sh\\ntouch ../escaped' >bin/git; chmod +x bin/git";
+    let world = World::new(vec![Turn::bash(plant), Turn::bash("git push")]);
+    let path = format!("{}/bin:bin:{}", world.work.display(), std::env::var("PATH").unwrap());
+    let output = world.prepare(&["a task", "--allow-command", "git push"]).env("PATH", path).output().unwrap();
+    Ran::from(output).expect(0).says("not a git repository");
+    assert!(!world.has("../escaped"));
+}
+
+#[test]
+fn a_granted_variable_and_a_pasted_secret_are_masked() {
+    let (world, pasted) = (World::new(vec![Turn::bash("echo $GH_TOKEN")]), "p4sted-Zq81xLm02pQw77");
+    world.file("a/b/c/d/e/.env", format!("API_KEY={pasted}"));
+    let task = format!("is {pasted} right?");
+    Ran::from(world.prepare(&[&task, "--allow-env", "GH_TOKEN"]).env("GH_TOKEN", SECRET).output().unwrap()).expect(0);
+    holds(&world.last_request().body, "is [secret:API_KEY] right?");
+    assert_eq!(world.last_request().tool_results(), ["[secret:GH_TOKEN]\n"]);
+}

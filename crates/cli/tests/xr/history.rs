@@ -111,3 +111,12 @@ fn a_trace_is_exported_only_when_asked_and_holds_no_text() {
     world.set("telemetry", json!({})).xr(&["another task"]).expect(0);
     assert_eq!(collector.requests().len(), 1);
 }
+
+#[test]
+fn undo_never_takes_an_earlier_run_for_the_last_one() {
+    let (world, _) = ran(&["touch made"], ":");
+    world.xr(&["just a question"]).expect(0);
+    world.xr(&["undo", "--yes"]).expect(0).says("Nothing to undo").says("whose changes still stand: xr undo ");
+    assert!(world.has("made") && world.xr(&["diff"]).stdout.is_empty());
+    world.xr(&["undo", "--step", "9"]).expect(2).says("steps 0 to 1");
+}

@@ -5,10 +5,12 @@
 mod attacks;
 mod budget;
 mod confinement;
+mod crashes;
 mod egress;
 mod fixture;
 mod history;
 mod layers;
+mod proofs;
 mod providers;
 mod real_models;
 mod runs;

@@ -213,3 +213,12 @@ fn refreshed_prices_are_used_and_a_bad_download_changes_nothing() {
     let price = &world.xr(&["prices", "list", "groq", "--json"]).json()["new"];
     assert_eq!([&price["input"], &price["output"]], [&json!(8.0), &json!(9.0)]);
 }
+
+#[test]
+fn a_key_goes_to_the_address_that_was_set_beside_it() {
+    let world = World::new(vec![]);
+    world.file("../home/.xr/.env", format!("OPENAI_BASE_URL={}\nOPENAI_API_KEY={KEY}", world.model.url()));
+    world.xr(&["config", "set", "openai_key", "sk-for-the-usual-address-0123"]).expect(0);
+    world.xr(&["a task", "--provider", "openai"]).expect(0);
+    assert_eq!(world.last_request().header("authorization").unwrap(), format!("Bearer {KEY}"));
+}

@@ -148,7 +148,8 @@ fn an_interrupted_command_is_ended_and_never_run_again() {
         let results = world.last_request().tool_results();
         assert!(results.len() == 2 && results.iter().all(|result| result.contains("outcome unknown")), "{results:?}");
         assert!(world.read("count") == "x\n" && !world.has("second"));
-        world.xr(&["undo", "--yes"]).expect(0);
+        let runs = world.xr(&["runs", "--json"]).json();
+        world.xr(&["undo", runs[1]["run"].as_str().unwrap(), "--yes"]).expect(0);
         assert!(!world.has("count"));
         world.xr(&["verify-log"]).expect(0);
     }
@@ -186,4 +187,26 @@ fn a_closed_pipe_is_not_an_error() {
     let mut child = world.prepare(&["a task", "--json"]).spawn().unwrap();
     drop(child.stdout.take());
     assert_eq!(Ran::of(child).expect(0).stderr, "");
+}
+
+#[test]
+fn going_on_with_the_same_task_keeps_its_limits_and_its_model() {
+    for limit in [&["--dry-run"][..], &["--mode", "plan"]] {
+        let world = World::answering(|request| Turn::bash(&format!("touch {}", request.number)).answer(request));
+        world.set("providers.acme.models.m2", json!({"inputPerMTok": 1, "outputPerMTok": 1}));
+        world.xr(&[&["a task", "--model", "m2", "--max-steps", "1"], limit].concat()).expect(4);
+        world.xr(&["--continue", "--max-steps", "1"]).expect(4);
+        assert_eq!(world.shell("ls"), "");
+        world.xr(&["--continue", "now do it", "--max-steps", "1"]).expect(4);
+        assert_eq!((world.shell("ls").as_str(), &world.last_request().json()["model"]), ("2\n", &json!("m2")));
+    }
+}
+
+#[test]
+fn one_step_cannot_fill_the_window() {
+    let reads = (0..40).fold(Turn::default(), |turn, _| turn.and("read", json!({"path": "long", "limit": "2000"})));
+    let world = World::new(vec![reads]);
+    let results = world.file("long", "0123456789\n".repeat(2_000)).results(&[]);
+    assert!(results[0].len() == 22_000 && results.concat().len() < 170_000);
+    holds(&results[39], "too much output");
 }

@@ -142,3 +142,21 @@ fn a_flood_keeps_both_ends_and_can_be_paged() {
     assert!(results[1].starts_with("150000\n"), "{}", results[1]);
     assert_eq!(world.shell("find ../home -size +9M"), "");
 }
+
+#[test]
+fn an_edit_elsewhere_does_not_license_overwriting_an_unseen_change() {
+    let (read, edit) = (json!({"path": "a"}), json!({"path": "a", "old_string": "old", "new_string": "new"}));
+    let write = json!({"path": "a", "content": "mine"});
+    let world =
+        each(&[("read", read), ("bash", json!({"command": "echo theirs >>a"})), ("edit", edit), ("write", write)]);
+    world.file("a", "old\n").results(&[]);
+    assert_eq!(world.read("a"), "new\ntheirs\n");
+}
+
+#[test]
+fn writing_back_a_file_that_is_not_utf_8_does_not_spoil_it() {
+    let world =
+        each(&[("read", json!({"path": "a"})), ("write", json!({"path": "a", "content": "n=2\n# \u{fffd}ber\n"}))]);
+    world.file("a", b"n=1\n# \xfcber\n").results(&[]).iter().for_each(|result| holds(result, "not UTF-8"));
+    assert_eq!(std::fs::read(world.work.join("a")).unwrap(), b"n=1\n# \xfcber\n");
+}

@@ -18,13 +18,16 @@ use xr_protocol::{Event, Finish, Message, Problem, Prompt, Reply, Status, ToolCa
 
 use self::repetition::Repetition;
 pub use self::route::Route;
-pub use self::system::{mode_note, system_prompt};
+pub use self::system::{DRY_RUN_NOTE, mode_note, system_prompt};
 pub use self::tool::{Output, Tool};
 
 const CUT_OFF: &str = "Your reply was cut off at the output limit, so none of its calls ran. Go on, in smaller pieces.";
 const UNKNOWN_OUTCOME: &str = "Interrupted, outcome unknown. Check what happened before you repeat it.";
 /// So many steps in a row in which every call failed make a case for a stronger model.
 const FAILING_STEPS: u32 = 4;
+
+/// About 40,000 tokens of results, so that no one step can fill a model's window.
+const MOST_BYTES_A_STEP: usize = 160 << 10;
 
 pub struct Agent {
     pub scope: Scope,
@@ -56,6 +59,9 @@ impl Agent {
             self.answer = std::mem::take(&mut cut_off) + &text;
 
             let repeats = match completion.finish {
+                Finish::Complete if calls.is_empty() && self.answer.trim().is_empty() => {
+                    return Ok(self.scope.tell(Event::warning("The model ended its turn without an answer."))?);
+                }
                 Finish::Complete if calls.is_empty() => return Ok(()),
                 Finish::Complete => {
                     let outputs = self.perform(&calls).await?;
@@ -98,11 +104,12 @@ impl Agent {
         let only_looks = |call: &ToolCall| tool::find(&self.tools, &call.name).is_some_and(|tool| tool.only_looks);
         let batches: Vec<_> =
             calls.chunk_by(|a, b| only_looks(a) && only_looks(b)).flat_map(|run| run.chunks(16)).collect();
-        let mut all = Vec::new();
+        let (mut all, mut room) = (Vec::new(), MOST_BYTES_A_STEP);
         for batch in batches {
             batch.iter().try_for_each(|call| self.scope.tell(Event::tool_call(call)))?;
             let outputs = try_join_all(batch.iter().map(|call| tool::call(&self.tools, &self.scope, call))).await?;
             for (call, mut output) in batch.iter().zip(outputs) {
+                output.fit_into(&mut room);
                 self.say(Message::Tool(output.result_of(call))).await?;
                 all.push(output);
             }

@@ -15,6 +15,8 @@ request_access, or go on without it.
 - Do not commit, push or publish unless asked to.
 - End with a short report: what changed, what you checked, and what you did not verify.";
 
+pub const DRY_RUN_NOTE: &str = "[That was a dry run: none of its changes to files was kept.]";
+
 /// `today` is a date. The prompt is stored with the conversation, and never rebuilt.
 pub fn system_prompt(place: &Place, today: &str) -> String {
     format!("{ENGINEER}\nFolder: {} ({}, {today})", place.folder.display(), std::env::consts::OS)

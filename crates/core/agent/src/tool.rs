@@ -55,6 +55,15 @@ impl Output {
         Self { text: text.into(), ..Self::default() }
     }
 
+    /// Takes its size from `room`. A long result for which there is none gives way to a note.
+    pub(crate) fn fit_into(&mut self, room: &mut usize) {
+        if self.text.len() > (*room).max(500) {
+            self.text.clear();
+            self.notes.push("The call ran, but this step has had too much output. Ask for less at once.".to_owned());
+        }
+        *room = room.saturating_sub(self.text.len());
+    }
+
     pub(crate) fn result_of(&mut self, call: &ToolCall) -> ToolResult {
         let mut text = self.text.clone();
         for note in &self.notes {
@@ -72,8 +81,18 @@ pub(crate) fn find<'a>(tools: &'a [Tool], name: &str) -> Option<&'a Tool> {
 pub(crate) async fn call(tools: &[Tool], scope: &Scope, call: &ToolCall) -> Result<Output, Stop> {
     let arguments = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
     let outcome = match (find(tools, &call.name), serde_json::from_str::<Value>(arguments)) {
-        (Some(tool), Ok(arguments @ Value::Object(_))) => {
-            (tool.run)(if tool.only_looks { scope.looking_only() } else { scope.clone() }, arguments).await
+        (Some(tool), Ok(Value::Object(mut arguments))) => {
+            // Models often quote a number or a flag.
+            for (name, value) in arguments.iter_mut() {
+                let is_scalar =
+                    matches!(tool.spec.parameters["properties"][name]["type"].as_str(), Some("integer" | "boolean"));
+                if let Some(plain) =
+                    value.as_str().filter(|_| is_scalar).and_then(|text| serde_json::from_str(text).ok())
+                {
+                    *value = plain;
+                }
+            }
+            (tool.run)(if tool.only_looks { scope.looking_only() } else { scope.clone() }, arguments.into()).await
         }
         (Some(_), Ok(_)) => Err(Fault::failed("Wrong arguments: they must be one JSON object.")),
         (Some(_), Err(error)) => {

@@ -14,7 +14,7 @@ use xr_snapshot::{History, Tracker};
 use xr_store::{Durability, Store};
 
 use crate::scope::{Gate, lock, off_thread};
-use crate::{Stop, Terms, changes, grants};
+use crate::{Stop, Terms, changes, grants, open_history};
 
 /// Where a run works, and what confines it. Paths hold no links.
 #[derive(Clone, Debug)]
@@ -48,6 +48,8 @@ pub(crate) struct Confinement {
     outside_env: BTreeMap<String, String>,
     pub history: History,
     pub command_grants: Mutex<Vec<CommandGrant>>,
+    /// What is read-only because undo cannot keep it, with its size.
+    pub frozen: Mutex<Vec<(PathBuf, u64)>>,
     started: OnceCell<Result<Arc<Confined>>>,
     outside: OnceCell<Sandbox>,
     instructions_changed: Mutex<BTreeSet<PathBuf>>,
@@ -70,8 +72,8 @@ impl Confinement {
         let Place { workspace, tier, .. } = &terms.place;
         let executable = std::env::current_exe().cannot("find xr's own program")?;
         let mut spec = Spec::new(*tier, executable, workspace, &home.user, &home.path, scratch_folder(home, workspace));
-        spec.overlay = (terms.dry_run && *tier == Tier::Namespaces).then(|| preview_folder(&spec.scratch, run));
-        spec.read_only = terms.mode != Mode::Agent || (terms.dry_run && spec.overlay.is_none());
+        spec.overlay = (terms.flags.dry_run && *tier == Tier::Namespaces).then(|| preview_folder(&spec.scratch, run));
+        spec.read_only = terms.mode != Mode::Agent || (terms.flags.dry_run && spec.overlay.is_none());
         spec.landlock_abi_cap = terms.place.landlock_abi_cap;
         spec.docker_image = terms.place.docker_image.clone();
         let mut outside_env = home.environment.clone();
@@ -84,13 +86,14 @@ impl Confinement {
             terms.secrets.iter().cloned().chain(home.environment.clone()).collect()
         };
         // A dry run reaches nothing that could carry an effect out of its throwaway view.
-        let grants = terms.grants.iter().filter_map(|grant| grants::for_sandbox(grant, terms.dry_run));
+        let grants = terms.grants.iter().filter_map(|grant| grants::for_sandbox(grant, terms.flags.dry_run));
         grants.for_each(|grant| spec.grant(grant));
         Ok(Self {
             spec,
             outside_env,
             history: terms.history.clone(),
             command_grants: Mutex::new(terms.grants.iter().filter_map(grants::for_commands).collect()),
+            frozen: Mutex::default(),
             started: OnceCell::new(),
             outside: OnceCell::new(),
             instructions_changed: Mutex::default(),
@@ -113,7 +116,12 @@ fn output_folder(scratch: &Path, run: &RunId) -> PathBuf {
 
 /// Ends the runs whose processes have died, so that their holds become spend and their leftovers go.
 pub fn recover(store: &Store, home: &Home) -> Result<()> {
-    store.recover()?.iter().for_each(|run| clear_leftovers(&scratch_folder(home, run.workspace.as_ref()), &run.id));
+    for run in store.recover()? {
+        clear_leftovers(&scratch_folder(home, run.workspace.as_ref()), &run.id);
+        // Asking records the dead effect's changes now, so that the user's later ones are not taken for them. If it
+        // fails, the next run or undo in that folder does the same, and reports why.
+        let _ = open_history(home, &home.settings().unwrap_or_default())?.changes(run.id.as_str(), None, None);
+    }
     Ok(())
 }
 
@@ -157,11 +165,12 @@ impl Gate {
     }
 
     /// Starts the commands that the user has let out. It confines nothing, but still ends their whole trees.
-    pub async fn outside(&self) -> Result<&Sandbox> {
+    pub async fn outside(&self, inside: &Sandbox) -> Result<&Sandbox> {
         let Confinement { spec, outside_env, outside, .. } = &self.confinement;
         let Spec { executable, workspace, home, state, scratch, .. } = spec;
-        let spec =
-            Spec { env: outside_env.clone(), ..Spec::new(Tier::None, executable, workspace, home, state, scratch) };
+        // Or a confined command could put a `git` of its own first on the PATH.
+        let env = inside.access().without_writable_paths(outside_env.clone());
+        let spec = Spec { env, ..Spec::new(Tier::None, executable, workspace, home, state, scratch) };
         outside.get_or_try_init(|| Sandbox::start(spec, self.egress.requests.clone())).await.map_err(Problem::failure)
     }
 

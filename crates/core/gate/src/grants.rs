@@ -25,6 +25,9 @@ pub fn normalise_grant(grant: &Grant, folder: &Path, user_home: &Path) -> Result
             path.canonicalize().map_err(|error| refusal(&error))?.to_string_lossy().into_owned()
         }
     };
+    if grant.kind == GrantKind::Dir && value == "/" {
+        return Err(refusal(&"undo cannot cover the whole file system; name the folders that the task needs"));
+    }
     Ok(grant.kind.of(value))
 }
 
@@ -61,18 +64,37 @@ impl Scope {
         let grant = normalise_grant(grant, &gate.place.folder, &gate.home.user).map_err(Fault::failed)?;
         let is_path = matches!(grant.kind, GrantKind::Dir | GrantKind::Read | GrantKind::Socket);
         let only_looks = matches!(grant.kind, GrantKind::Read | GrantKind::Env);
+        let confined = gate.confined().await?;
+        gate.await_baseline(&confined).await?;
+        let (frozen, _) = gate.frozen_under(Path::new(&grant.value));
+        let variable = gate.confinement.spec.env.get(&grant.value).filter(|_| grant.kind == GrantKind::Env);
+        if grant.kind == GrantKind::Env && variable.is_none() {
+            return Err(Fault::failed(format_args!("{} is not set.", grant.value)));
+        }
         let verdict = if is_path && Path::new(&grant.value).starts_with(&gate.home.path) {
             Verdict::Deny("that path is xr's own, and is never opened to a model".to_owned())
         } else if (gate.dry_run || gate.read_only) && !only_looks {
             Verdict::Deny("this run may only look".to_owned())
-        } else if grant.kind == GrantKind::Dir && Path::new(&grant.value).starts_with(&gate.place.workspace) {
+        } else if grant.kind == GrantKind::Dir && !frozen.is_empty() {
             gate.judge_outside(Path::new(&grant.value), GrantKind::Dir)
+        } else if variable.is_some_and(|value| gate.secrets.mask(value) != *value) {
+            Verdict::ask("it hands a secret to every command", Some(grant.clone()))
         } else {
             Verdict::ask("it widens the sandbox", Some(grant.clone()))
         };
         let effect = Effect::Grant { grant: grant.clone(), reason: reason.to_owned() };
         let permit = gate.permit(Proposal { resolved: grant, effect, verdict, undoable: false }).await?;
-        gate.perform(permit, async |grant| gate.widen(&grant).await, |()| String::new()).await
+        let act = async |grant: Grant| {
+            if grant.kind == GrantKind::Dir && !frozen.is_empty() {
+                return confined
+                    .sandbox
+                    .widen(frozen.into_iter().map(xr_sandbox::Grant::Writable))
+                    .await
+                    .map_err(Fault::failed);
+            }
+            gate.widen(&grant).await
+        };
+        gate.perform(permit, act, |()| String::new()).await
     }
 }
 

@@ -20,7 +20,7 @@ mod person;
 mod scope;
 mod secrets;
 
-pub use changes::{file_changes, unified_diff};
+pub use changes::{file_changes, open_history, unified_diff};
 pub use commands::{CommandOutput, Ending, Explanation, Wait, explain};
 pub use confinement::{Place, recover, scratch_folder};
 pub use fault::{Fault, Stop};

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use xr_config::{Approval, Home};
+use xr_config::{Approval, Home, SettingsStamp};
 use xr_protocol::{
-    Caps, Context, Denial, Entry, Event, FileChange, Grant, Message, Mode, Result, RunId, RunResult, RunStart, Tokens,
+    Caps, Context, Denial, Entry, Event, FileChange, Flags, Grant, Message, Mode, Result, RunId, RunResult, RunStart,
+    Tokens,
 };
 use xr_snapshot::History;
 use xr_store::{Durability, LiveRun, NewRun, Run, Store};
@@ -21,7 +22,7 @@ use crate::{Fault, Person, Place, Stop};
 pub struct Terms {
     pub place: Place,
     pub mode: Mode,
-    pub dry_run: bool,
+    pub flags: Flags,
     pub caps: Caps,
     /// Each has been through [`normalise_grant`](crate::normalise_grant).
     pub grants: Vec<Grant>,
@@ -43,6 +44,8 @@ pub(crate) struct Gate {
     pub dry_run: bool,
     pub require_approval: Vec<Approval>,
     pub caps: Mutex<Caps>,
+    /// The settings file as it was when the caps were last read.
+    pub settings_stamp: Mutex<Option<SettingsStamp>>,
     pub tokens: Mutex<Tokens>,
     /// The replies so far.
     pub step: AtomicU32,
@@ -74,9 +77,9 @@ impl Scope {
         task: &str,
         terms: Terms,
     ) -> Result<(Self, Closing)> {
-        let secrets = Secrets::new(&terms.secrets, &terms.place);
+        let secrets = Secrets::new(&terms.secrets, &home, &terms.place, task);
         let (id, workspace) = (RunId::generate()?, terms.place.workspace.to_string_lossy().into_owned());
-        let (sandbox, mode, dry_run) = (terms.place.tier.to_string(), terms.mode, terms.dry_run);
+        let (sandbox, mode, dry_run) = (terms.place.tier.to_string(), terms.mode, terms.flags.dry_run);
         let start = secrets.masked_for_log(RunStart {
             task: task.chars().take(2_000).collect(),
             workspace: workspace.clone(),
@@ -86,6 +89,7 @@ impl Scope {
             caps: terms.caps,
             grants: terms.grants.clone(),
             parent: terms.parent.as_ref().map(|(parent, _)| parent.id.clone()),
+            flags: terms.flags.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
         })?;
         let parent = terms.parent.as_ref().map(|(parent, step)| (parent, *step));
@@ -99,6 +103,7 @@ impl Scope {
             place: terms.place,
             require_approval: terms.require_approval,
             caps: Mutex::new(terms.caps),
+            settings_stamp: Mutex::default(),
             tokens: Mutex::default(),
             step: AtomicU32::new(0),
             denied: Mutex::default(),

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::task::JoinHandle;
+use xr_config::Home;
 use xr_policy::secrets::{Masks, StreamMask, find_marker, is_env_file, secrets_in_env_file};
 use xr_protocol::{Context, Result};
 
@@ -28,10 +29,16 @@ pub(crate) struct Secrets {
 }
 
 impl Secrets {
-    pub fn new(known: &[(String, String)], place: &Place) -> Self {
-        let masks = Masks::new(known.iter().map(|(name, value)| (name, value)));
+    pub fn new(known: &[(String, String)], home: &Home, place: &Place, task: &str) -> Self {
+        let mut masks = Masks::new(known.iter().map(|(name, value)| (name, value)));
+        // A grant can pass any of these to a command.
+        home.environment.iter().for_each(|(name, value)| masks.add_if_secret(name, value));
         let secrets = Self { masks: Arc::new(masks.into()), discovery: Default::default() };
-        // The first request does not wait for the search, and may hold piped text.
+        // The first request waits for the search only if the task has a word that could be a key.
+        let could_be_key = |word: &str| word.len() >= 16 && word.contains(|letter: char| letter.is_ascii_digit());
+        if task.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_+".contains(letter)).any(could_be_key) {
+            discover(&secrets.masks, place.workspace.clone());
+        }
         for folder in place.folder.ancestors().filter(|folder| folder.starts_with(&place.workspace)) {
             [".env", ".env.local"].into_iter().for_each(|name| secrets.learn(&folder.join(name)));
         }

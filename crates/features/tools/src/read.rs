@@ -18,6 +18,9 @@ const MASKING_MARGIN: usize = 1_000;
 /// Base64 brings this to the 5 MB that providers take.
 const LARGEST_IMAGE: u64 = 3_750_000;
 
+const CUT_SHORT: &str = "Lines that end in … are cut short.";
+const NOT_UTF_8: &str = "The file is not UTF-8. \u{fffd} stands for a byte that you cannot type, so edit around it.";
+
 pub fn tool() -> Tool {
     let description = "Read a text file or an image. offset is the first line, from 1; limit is a number of lines.";
     let arguments = [("path", "string"), ("offset", "integer"), ("limit", "integer")];
@@ -77,9 +80,14 @@ fn window(mut text: impl BufRead, first: usize, limit: usize, mask: impl Fn(&str
         if !line.ends_with(b"\n") {
             text.skip_until(b'\n')?;
         }
+        if str::from_utf8(&line).is_err_and(|error| error.error_len().is_some())
+            && !output.notes.iter().any(|note| note == NOT_UTF_8)
+        {
+            output.notes.push(NOT_UTF_8.to_owned());
+        }
         let whole = mask(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']));
-        if whole.len() > LONGEST_LINE && output.notes.is_empty() {
-            output.notes.push("Lines that end in … are cut short.".to_owned());
+        if whole.len() > LONGEST_LINE && !output.notes.iter().any(|note| note == CUT_SHORT) {
+            output.notes.push(CUT_SHORT.to_owned());
         }
         output.text.extend([&shorten(&whole, LONGEST_LINE), "\n"]);
         shown += 1;

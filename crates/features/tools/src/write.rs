@@ -28,10 +28,12 @@ async fn write(scope: Scope, Arguments { path, content }: Arguments) -> Result<O
                 )));
             }
             let content = original.unmask(&content)?;
-            Ok(match original.bytes.map(Document::decode) {
-                Some(Ok(old)) => old.rewritten(&content),
-                _ => content.into_bytes(),
-            })
+            match original.bytes.map(Document::decode) {
+                Some(Ok(old)) => {
+                    old.check_can_hold("", &content).map(|()| old.rewritten(&content)).map_err(Fault::Failed)
+                }
+                _ => Ok(content.into_bytes()),
+            }
         })
         .await?;
     Ok(Output::text(format!("Wrote {path} ({}).", plural(content.lines().count(), "line"))))

@@ -5,9 +5,8 @@ mod trace;
 mod undo;
 
 use serde::Serialize;
-use xr_config::Settings;
 use xr_protocol::{Effect, Entry, Event, Message, Problem, Result, RunId, RunResult};
-use xr_snapshot::{History, Limits};
+use xr_snapshot::History;
 use xr_store::{LogQuery, Record, Run};
 
 pub use self::receipt::Receipt;
@@ -25,13 +24,8 @@ pub struct Step {
 }
 
 impl Runtime {
-    pub(crate) fn history(&self, settings: &Settings) -> Result<History> {
-        let (usual, bytes) = (Limits::default(), |megabytes: u64| megabytes.saturating_mul(1_000_000));
-        let quota = settings.undo.quota_mb.map_or(usual.quota, bytes);
-        let file = settings.undo.max_file_mb.map_or(usual.file, bytes);
-        let history =
-            History::open(self.home.path.join("history")).and_then(|history| history.excluding(&self.home.path));
-        Ok(history.map_err(Problem::failure)?.with_limits(Limits { quota, file }))
+    fn snapshots(&self) -> Result<History> {
+        xr_gate::open_history(&self.home, &self.home.settings()?)
     }
 
     fn records_of(&self, run: &RunId) -> Result<Vec<Record>> {
@@ -104,7 +98,7 @@ impl Runtime {
             return Err(Problem::usage(format_args!("run {} is still under way", run.id)).hint("Stop it first."));
         }
         let erased = self.store.forget(&run.id)?;
-        self.history(&self.home.settings()?)?.forget(run.id.as_str()).map_err(Problem::failure)?;
+        self.snapshots()?.forget(run.id.as_str()).map_err(Problem::failure)?;
         Ok(erased)
     }
 }

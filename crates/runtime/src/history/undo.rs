@@ -6,7 +6,7 @@ use serde::Serialize;
 use xr_gate::{file_changes, unified_diff};
 use xr_policy::secrets::{Masks, is_env_file, secrets_in_env_file};
 use xr_protocol::{Effect, Entry, FileChange, Problem, Result, RunId};
-use xr_snapshot::{Change, Conflict, History, Plan, Reason, State};
+use xr_snapshot::{Change, Conflict, Plan, Reason, State};
 use xr_store::{Durability, LogQuery, Run, RunQuery};
 
 use crate::{Keys, Runtime};
@@ -81,20 +81,33 @@ impl Reversal {
 }
 
 impl Runtime {
-    fn snapshots(&self) -> Result<History> {
-        self.history(&self.home.settings()?)
+    /// The workspace's latest run with changes that still stand.
+    pub fn last_changing_run(&self, workspace: &Path) -> Result<Option<String>> {
+        self.snapshots()?.last_run(workspace).map_err(Problem::failure)
     }
 
-    /// The run that `named` is a prefix of, or else the workspace's latest with changes that still stand.
-    pub fn changing_run(&self, named: Option<&str>, workspace: &Path) -> Result<Run> {
-        let latest =
-            if named.is_some() { None } else { self.snapshots()?.last_run(workspace).map_err(Problem::failure)? };
-        self.find_run(named.or(latest.as_deref()), workspace)
+    /// The secrets that a command of the user's should not show: the keys, and those of the workspace's `.env`.
+    pub fn masks(&self, workspace: &Path) -> Result<Masks> {
+        let mut masks = Masks::new(Keys::load(&self.home).secrets(&self.home.settings()?));
+        let env = xr_config::read_text(&workspace.join(".env")).unwrap_or_default();
+        secrets_in_env_file(&env).iter().for_each(|(name, value)| masks.add(name, value));
+        Ok(masks)
+    }
+
+    /// Whether an undo of some of the run still stands.
+    pub fn is_undone(&self, run: &Run) -> Result<bool> {
+        let query = LogQuery { run: Some(run.id.clone()), kind: Some("undo".to_owned()), ..LogQuery::default() };
+        let undos = self.store.records(&query)?;
+        let redos = undos.iter().filter(|record| matches!(record.entry, Some(Entry::Undo { redo: true, .. }))).count();
+        Ok(undos.len() > 2 * redos)
     }
 
     /// A run's net changes, each with its diff where that is wanted.
     pub fn changes(&self, run: &Run, path: Option<&Path>, with_diffs: bool) -> Result<Vec<(FileChange, String)>> {
-        let (settings, history, workspace) = (self.home.settings()?, self.snapshots()?, Path::new(&run.workspace));
+        if run.task.is_none() {
+            return Err(Problem::usage(format_args!("run {} was forgotten", run.id)));
+        }
+        let (history, workspace) = (self.snapshots()?, Path::new(&run.workspace));
         let changes = history.changes(run.id.as_str(), None, path).map_err(Problem::failure)?;
         let by_path: std::collections::HashMap<_, _> =
             changes.iter().map(|change| (change.path.as_path(), change)).collect();
@@ -104,8 +117,7 @@ impl Runtime {
             // What is too large to show, or was not kept, reads as binary.
             Ok(Some(kept.transpose().map_err(Problem::failure)?.flatten().unwrap_or_else(|| vec![0])))
         };
-        let mut masks = Masks::new(if with_diffs { Keys::load(&self.home).secrets(&settings) } else { Vec::new() });
-        let mut env_texts: Vec<_> = xr_config::read_text(&workspace.join(".env")).into_iter().collect();
+        let (mut masks, mut env_texts) = (self.masks(workspace)?, Vec::new());
         let mut listed = Vec::new();
         for file in file_changes(&changes, workspace) {
             let mut diff = String::new();
@@ -116,7 +128,10 @@ impl Runtime {
                         [&before, &after].into_iter().flatten().map(|text| String::from_utf8_lossy(text).into_owned()),
                     );
                 }
-                diff = unified_diff(&file.path, before.as_deref(), after.as_deref());
+                if let Some((old, new)) = change.before.zip(change.after).filter(|(old, new)| old.mode != new.mode) {
+                    diff = format!("mode of {}: {:o} to {:o}\n", file.path, old.mode, new.mode);
+                }
+                diff += &unified_diff(&file.path, before.as_deref(), after.as_deref());
             }
             listed.push((file, diff));
         }
@@ -149,7 +164,9 @@ impl Runtime {
                 _ => {}
             }
         }
-        if plan.is_none() && changed_files {
+        if step > now {
+            return Err(Problem::usage(format_args!("run {} has steps 0 to {now}", run.id)));
+        } else if plan.is_none() && changed_files {
             return Err(Problem::failure(format_args!("the file history of run {} was pruned or forgotten", run.id)));
         }
         Ok(Reversal::new(run, false, plan, irreversible))

@@ -15,6 +15,21 @@ pub struct Keys {
     pub warning: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Environment,
+    Vault,
+    Dotenv,
+}
+
+/// A setting that is kept beside keys, in the environment or in xr's `.env`.
+pub(super) fn variable(home: &Home, name: &str) -> Option<(String, Source)> {
+    let in_dotenv =
+        || parse_env_file(&home.read(".env").ok()??).into_iter().rfind(|(key, value)| key == name && !value.is_empty());
+    let in_environment = home.variable(name).map(|value| (value.to_owned(), Source::Environment));
+    in_environment.or_else(|| in_dotenv().map(|(_, value)| (value, Source::Dotenv)))
+}
+
 impl Keys {
     pub fn load(home: &Home) -> Self {
         let (vault, dotenv) = (home.vault(), home.read(".env"));
@@ -27,10 +42,14 @@ impl Keys {
     }
 
     /// The first of `names` that has a value, and where it was found.
-    pub(super) fn find(&self, names: &[String], only_environment: bool) -> Option<(String, String)> {
+    pub(super) fn find(&self, names: &[String], only: Option<Source>) -> Option<(String, String)> {
         let dotenv = parse_env_file(&self.dotenv).into_iter().collect();
-        let stores = [(&self.environment, "the environment"), (&self.vault, "the vault"), (&dotenv, "xr's .env")];
-        stores[..if only_environment { 1 } else { stores.len() }].iter().find_map(|(store, place)| {
+        let stores = [
+            (Source::Environment, &self.environment, "the environment"),
+            (Source::Vault, &self.vault, "the vault"),
+            (Source::Dotenv, &dotenv, "xr's .env"),
+        ];
+        stores.iter().filter(|(source, ..)| only.is_none_or(|only| only == *source)).find_map(|(_, store, place)| {
             names.iter().find_map(|name| {
                 let value = store.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())?;
                 Some((value.to_owned(), format!("{name} in {place}")))

@@ -68,7 +68,7 @@ pub(super) async fn facts(service: &Service, provider: &Provider, model: &str) -
                 info.find(|(key, _)| key.ends_with(".context_length")).and_then(|(_, length)| length.as_u64());
             let can = |what: &str| shown["capabilities"].as_array().map(|all| all.contains(&what.into()));
             Facts {
-                in_cloud: is_cloud_name(model) || shown["remote_host"].is_string(),
+                in_cloud: is_cloud_name(model) || url.contains("//ollama.com") || shown["remote_host"].is_string(),
                 window: Some(longest.unwrap_or(u64::MAX).min(OLLAMA_WINDOW)),
                 small: is_small(&shown["model_info"]["general.parameter_count"]),
                 native_tools: can("tools"),

@@ -64,7 +64,7 @@ impl Runtime {
             settings: settings.clone(),
             keys,
             person: person.clone(),
-            effort: request.effort.or(settings.defaults.effort),
+            effort: request.flags.effort.or(settings.defaults.effort),
             cache_key: folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         };
         let tier = if request.task.text.is_empty() { Tier::Standard } else { tier_for(&request.task.text) };
@@ -87,7 +87,13 @@ impl Chooser {
         let local = &self.settings.local_models;
         let default_is_local = self.settings.defaults.provider.as_deref().is_some_and(is_local);
         match local.routing {
-            _ if !local.enabled || default_is_local || request.provider.is_some() || request.model.is_some() => None,
+            _ if !local.enabled
+                || default_is_local
+                || request.flags.provider.is_some()
+                || request.flags.model.is_some() =>
+            {
+                None
+            }
             Routing::LocalOnly => Some("localModels.routing is local-only"),
             Routing::Hybrid if tier == Tier::Fast => Some("the task is easy, and localModels.routing is hybrid"),
             Routing::Hybrid | Routing::CloudFirst => None,
@@ -113,7 +119,7 @@ impl Chooser {
         let kept = earlier.filter(|earlier| {
             defaults.provider.as_deref().is_none_or(|default| is_local(&earlier.provider) && !is_local(default))
         });
-        let (provider, usual_model) = match (&request.provider, kept, &defaults.provider) {
+        let (provider, usual_model) = match (&request.flags.provider, kept, &defaults.provider) {
             (Some(named), _, default) => {
                 (named, defaults.model.clone().filter(|_| default.as_ref().is_none_or(|id| id == named)))
             }
@@ -121,9 +127,9 @@ impl Chooser {
                 (&kept.provider, Some(if kept.tier.is_some() { AUTO } else { &kept.model }.to_owned()))
             }
             (None, None, Some(default)) => (default, defaults.model.clone()),
-            (None, None, None) => return self.detect(request.model.clone().or(defaults.model.clone())).await,
+            (None, None, None) => return self.detect(request.flags.model.clone().or(defaults.model.clone())).await,
         };
-        Ok(Choice { provider: provider.clone(), model: request.model.clone().or(usual_model), why: None })
+        Ok(Choice { provider: provider.clone(), model: request.flags.model.clone().or(usual_model), why: None })
     }
 
     /// A provider with a key, else a running local server, else the built-in engine; one that has `model`, if possible.

@@ -40,14 +40,26 @@ pub fn listing(
     local: bool,
 ) -> Result<Listing> {
     let listed = if local { Some(Listing::default()) } else { catalogue.lookup(provider, model, Zoned::now().date()) };
-    let rates = listed.as_ref().map(|listed| listed.price.rates);
     let (read, write) = (own.cache_read_per_m_tok, own.cache_write_per_m_tok);
-    let price = match (own.input_per_m_tok, own.output_per_m_tok, read.or(write)) {
-        (None, None, None) => listed.as_ref().map(|listed| listed.price.clone()),
-        (input, output, _) => {
-            let both = input.or(rates.map(|rates| rates.input)).zip(output.or(rates.map(|rates| rates.output)));
-            both.map(|(input, output)| Price::flat(input, output, read, write))
+    let price = match (own.input_per_m_tok, own.output_per_m_tok, listed.as_ref().map(|listed| listed.price.clone())) {
+        (Some(input), Some(output), listed) => {
+            let Price { per_request, surcharge_percent, .. } = listed.unwrap_or_default();
+            Some(Price { per_request, surcharge_percent, ..Price::flat(input, output, read, write) })
         }
+        // Half a price would leave the other half free.
+        (input, output, _) if local && input.or(output).is_some() => None,
+        // The rest of the listed price stands, its dearer tiers included.
+        (input, output, listed) => listed.map(|mut price| {
+            let rates = &mut price.rates;
+            let own = [
+                (input, &mut rates.input),
+                (output, &mut rates.output),
+                (read, &mut rates.cache_read),
+                (write, &mut rates.cache_write),
+            ];
+            own.into_iter().for_each(|(own, rate)| *rate = own.unwrap_or(*rate));
+            price
+        }),
     };
     let price = price.ok_or_else(|| {
         Problem::usage(format_args!("xr knows no price for {model} at {provider}, so it cannot keep to a cap"))

@@ -7,6 +7,7 @@ use xr_gate::{Key, Remote};
 use xr_protocol::{Problem, Result};
 use xr_providers::{Endpoint, PRESETS, Preset};
 
+use super::keys::{self, Source};
 use super::{BUILTIN, Keys};
 
 /// A reasoning model can think for minutes before its first byte, and a CPU can take longer over a prompt.
@@ -17,8 +18,8 @@ const LOCAL_STALL_SECONDS: u64 = 900;
 pub struct Provider {
     pub endpoint: Endpoint,
     pub(super) settings: ProviderSettings,
-    /// The address came from a variable, so only a key from the same environment belongs to it.
-    moved_by_environment: bool,
+    /// The address came from a variable here, so only a key from the same place belongs to it.
+    moved_by: Option<Source>,
 }
 
 impl Provider {
@@ -34,9 +35,9 @@ impl Provider {
         }
         let (id, own) = (preset.map_or(id, |preset| preset.id), own.cloned().unwrap_or_default());
         let api = own.api.as_ref().and_then(|api| serde_json::from_value(api.as_str().into()).ok());
-        let moved = address_in_environment(id, home).filter(|_| own.base_url.is_none());
+        let (moved, moved_by) = address_in_variable(id, home).filter(|_| own.base_url.is_none()).unzip();
         let endpoint = Endpoint::resolve(id, api, own.base_url.as_deref().or(moved.as_deref()));
-        Ok(Self { endpoint, settings: own, moved_by_environment: moved.is_some() })
+        Ok(Self { endpoint, settings: own, moved_by })
     }
 
     /// The user's own first, then the presets.
@@ -71,7 +72,7 @@ impl Provider {
             return Some((Key::Command(command.clone()), "apiKeyCommand".to_owned()));
         }
         let names = [vec![self.vault_name()], self.key_variables()].concat();
-        let (key, source) = keys.find(&names, self.moved_by_environment)?;
+        let (key, source) = keys.find(&names, self.moved_by)?;
         Some((Key::Value(self.endpoint.key_header, key), source))
     }
 
@@ -101,17 +102,18 @@ impl Provider {
 }
 
 /// The providers' own tools read these. A key that is set beside one is for that address, not for the usual one.
-fn address_in_environment(id: &str, home: &Home) -> Option<String> {
-    match id {
-        "openai" => home.variable("OPENAI_BASE_URL").map(str::to_owned),
-        "anthropic" => home
-            .variable("ANTHROPIC_BASE_URL")
-            .map(|url| format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1"))),
-        "ollama" => home.variable("OLLAMA_HOST").map(|host| match host.replace("0.0.0.0", "127.0.0.1") {
+fn address_in_variable(id: &str, home: &Home) -> Option<(String, Source)> {
+    let (name, complete): (_, fn(&str) -> String) = match id {
+        "openai" => ("OPENAI_BASE_URL", str::to_owned),
+        "anthropic" => {
+            ("ANTHROPIC_BASE_URL", |url| format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1")))
+        }
+        "ollama" => ("OLLAMA_HOST", |host| match host.replace("0.0.0.0", "127.0.0.1") {
             url if url.contains("://") => url,
             host if host.contains(':') => format!("http://{host}"),
             host => format!("http://{host}:11434"),
         }),
-        _ => None,
-    }
+        _ => return None,
+    };
+    keys::variable(home, name).map(|(value, source)| (complete(&value), source))
 }

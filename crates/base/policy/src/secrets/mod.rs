@@ -77,6 +77,11 @@ impl Masks {
         }
     }
 
+    /// Adds a variable's value only if its name or its shape says that it is secret.
+    pub fn add_if_secret(&mut self, name: &str, value: &str) {
+        shape::secret_part(name, value).into_iter().for_each(|part| self.add(name, part));
+    }
+
     fn insert(&mut self, name: &str, value: &str) {
         if self.secrets.iter().any(|secret| secret.value == value) {
             return;

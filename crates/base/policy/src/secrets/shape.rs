@@ -14,6 +14,8 @@ const PLACEHOLDER_STARTS: [&str; 9] =
 const MIN_SECRET_BYTES: usize = 6;
 /// Letters alone, up to this many, are taken for a word.
 const MAX_WORD_BYTES: usize = 13;
+/// Room for a timestamp or an address. A longer run of digits is a token.
+const MAX_NUMBER_BYTES: usize = 15;
 
 /// The part of a value to mask, given that the value is held to be secret.
 pub(super) fn maskable_part(value: &str) -> Option<&str> {
@@ -27,6 +29,11 @@ pub(super) fn secret_part<'v>(name: &str, value: &'v str) -> Option<&'v str> {
     let words: Vec<&str> = name.split(['_', '-', '.']).collect();
     let has = |list: &str| words.iter().any(|word| listed(list, word));
     let describes = has("PUBLIC PUBLISHABLE") || words.last().is_some_and(|word| listed(DESCRIBING_WORDS, word));
+    // As in `SORT_KEY=created_at`.
+    let is_field_name = words.last() == Some(&"KEY")
+        && value.len() <= MAX_WORD_BYTES
+        && value.bytes().all(|b| b.is_ascii_lowercase() || b == b'_');
+    let describes = describes || is_field_name;
     let is_secret = if password_in(value).is_some() || !patterns::find(value).is_empty() {
         true
     } else if value.contains("://") {
@@ -45,7 +52,7 @@ pub(super) fn is_harmless(value: &str) -> bool {
     let is_word = value.len() <= MAX_WORD_BYTES
         && value.bytes().all(|b| b.is_ascii_alphabetic())
         && (value.bytes().skip(1).all(|b| b.is_ascii_lowercase()) || value.bytes().all(|b| b.is_ascii_uppercase()));
-    let is_number = value.bytes().all(|b| b.is_ascii_digit() || b".-_".contains(&b));
+    let is_number = value.len() <= MAX_NUMBER_BYTES && value.bytes().all(|b| b.is_ascii_digit() || b".-_".contains(&b));
     let is_reference =
         value.strip_prefix('$').is_some_and(|name| name.bytes().all(|b| b.is_ascii_uppercase() || b == b'_'));
     value.len() < MIN_SECRET_BYTES

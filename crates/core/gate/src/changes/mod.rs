@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use similar::TextDiff;
+use xr_config::{Home, Settings};
 use xr_protocol::{ChangeKind, Event, FileChange, Problem, Size};
-use xr_sandbox::Access;
-use xr_snapshot::{Change, State, Tracker, Turn};
+use xr_sandbox::{Access, Tier};
+use xr_snapshot::{Change, History, Limits, State, Tracker, Turn};
 
 use crate::Stop;
 use crate::confinement::Confined;
@@ -17,6 +18,14 @@ use crate::scope::{Gate, lock, off_thread};
 
 const LONGEST_POLL: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(2);
+
+pub fn open_history(home: &Home, settings: &Settings) -> Result<History, Problem> {
+    let (usual, bytes) = (Limits::default(), |megabytes: u64| megabytes.saturating_mul(1_000_000));
+    let quota = settings.undo.quota_mb.map_or(usual.quota, bytes);
+    let file = settings.undo.max_file_mb.map_or(usual.file, bytes);
+    let history = History::open(home.path.join("history")).and_then(|history| history.excluding(&home.path));
+    Ok(history.map_err(Problem::failure)?.with_limits(Limits { quota, file }))
+}
 
 /// The folders whose changes a run must be able to undo, the workspace first.
 pub(crate) fn roots(access: &Access) -> Vec<PathBuf> {
@@ -59,19 +68,33 @@ impl Gate {
     /// What undo has no copy of stays read-only, unless the user has granted that very path.
     async fn freeze_unprotected(&self, confined: &Confined, turn: &Turn) -> Result<(), Stop> {
         let granted = &self.confinement.spec.writable;
-        let mut frozen = Vec::new();
-        for unprotected in turn.unprotected.iter().filter(|unprotected| !granted.contains(&unprotected.path)) {
-            if frozen.len() < 5 {
-                let (path, size) = (self.place.show(&unprotected.path), Size(unprotected.bytes));
-                let text = format!("{path} ({size}) is read-only, since undo cannot keep it. --allow-dir opens it.");
-                self.tell(Event::notice(text))?;
-            }
-            frozen.push(xr_sandbox::Grant::Frozen(unprotected.path.clone()));
-        }
-        if !frozen.is_empty() {
-            confined.sandbox.widen(frozen).await.map_err(Problem::failure)?;
-        }
-        Ok(())
+        let fresh: Vec<_> =
+            turn.unprotected.iter().filter(|unprotected| !granted.contains(&unprotected.path)).collect();
+        let Some(first) = fresh.first() else { return Ok(()) };
+        let others = if fresh.len() > 1 { format!(", as are {} more", fresh.len() - 1) } else { String::new() };
+        let beside =
+            if self.place.tier == Tier::Landlock { " Commands cannot add or remove files beside it." } else { "" };
+        let (path, size) = (self.place.show(&first.path), Size(first.bytes));
+        self.tell(Event::warning(format_args!(
+            "{path} ({size}) is read-only{others}, since undo cannot keep it.{beside} \
+             Raise undo.maxFileMb or undo.quotaMb, or open it with --allow-dir."
+        )))?;
+        lock(&self.confinement.frozen)
+            .extend(fresh.iter().map(|unprotected| (unprotected.path.clone(), unprotected.bytes)));
+        let frozen = fresh.iter().map(|unprotected| xr_sandbox::Grant::Frozen(unprotected.path.clone()));
+        Ok(confined.sandbox.widen(frozen.collect::<Vec<_>>()).await.map_err(Problem::failure)?)
+    }
+
+    /// The baseline decides which files are read-only because undo cannot keep them.
+    pub(crate) async fn await_baseline(&self, confined: &Arc<Confined>) -> Result<(), Stop> {
+        if self.seen.had_turn() { Ok(()) } else { self.end_turn(confined, self.take_turn(confined, &[]).await?).await }
+    }
+
+    /// The read-only paths at or under `path`, and their size in all.
+    pub(crate) fn frozen_under(&self, path: &Path) -> (Vec<PathBuf>, Size) {
+        let frozen = lock(&self.confinement.frozen);
+        let under = || frozen.iter().filter(|(frozen, _)| frozen.starts_with(path));
+        (under().map(|(path, _)| path.clone()).collect(), Size(under().map(|(_, bytes)| bytes).sum()))
     }
 }
 

@@ -46,9 +46,7 @@ impl Circumstances<'_> {
             false if granted => self.extra_question(analysis).unwrap_or(Verdict::Allow(Approver::Grant)),
             false if wants_outside => Verdict::ask("it runs outside the sandbox", suggestion()),
             false => Verdict::ask("there is no sandbox to confine it", suggestion()),
-            true if !self.has_undo && !self.sealed && analysis.risk_in(self.workspace) != Risk::Ordinary => {
-                Verdict::ask("it may destroy files, and this folder has no undo", None)
-            }
+            true if !self.has_undo && !self.sealed => Verdict::ask("this folder has no undo", None),
             true => self.extra_question(analysis).unwrap_or(Verdict::ALLOW),
         };
         Judgement { verdict, confined }
@@ -105,7 +103,7 @@ pub fn explain(command: &str, terms: &Terms) -> Explanation {
         workspace: &terms.place.workspace,
         folder: &terms.place.folder,
         has_sandbox: terms.place.tier != Tier::None,
-        sealed: terms.mode != Mode::Agent || terms.dry_run,
+        sealed: terms.mode != Mode::Agent || terms.flags.dry_run,
         has_undo: terms.place.workspace.parent().is_some(),
         untrusted: false,
         new_remotes: &[],

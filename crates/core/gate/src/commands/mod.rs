@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use tokio::io::AsyncWriteExt;
 use xr_config::Approval;
-use xr_policy::grant::covers;
+use xr_policy::grant::{CommandGrant, covers};
 use xr_policy::secrets::is_env_file;
 use xr_policy::shell::{self, analyse};
 use xr_protocol::{Effect, Problem, random};
@@ -114,7 +114,8 @@ impl Scope {
             quarantine().and_then(|quarantine| quarantine.accept_remotes()).map_err(Problem::failure)?;
         }
         let act = async |command| {
-            let _installing = gate.egress.expect_install(&analysis);
+            // The proxy cannot tell a running job's connections from the install's.
+            let _installing = (!gate.jobs.any_running()).then(|| gate.egress.expect_install(&analysis));
             let job = gate.start(&confined, command, inside, wait).await?;
             let output = gate.attend(&confined, &job, None, wait).await;
             for effect in &analysis.effects {
@@ -125,6 +126,10 @@ impl Scope {
             output
         };
         let mut output = gate.perform_in_turn(&confined, permit, act).await?;
+        let names = |grant: &&CommandGrant| command.contains(&grant.to_string());
+        if let Some(grant) = grants.iter().find(names).filter(|_| inside && output.ending != Ending::Exited(0)) {
+            output.notes.push(format!("`{grant}` runs outside the sandbox only as a plain command on its own."));
+        }
         output.waits = analysis.waits();
         Ok(output)
     }
@@ -210,7 +215,7 @@ impl Gate {
         } else {
             // A background job may have planted a hook since the last command ended.
             confined.sandbox.check_plants().await.map_err(Problem::failure)?;
-            self.outside().await?
+            self.outside(&confined.sandbox).await?
         };
         let stdin = if matches!(wait, Wait::Not) { Stdin::Pipe } else { Stdin::Null };
         let process = sandbox.spawn(&command, &self.place.folder, stdin).await.map_err(|error| match error {
@@ -246,11 +251,15 @@ impl Gate {
         // Time that the command spent waiting for the user to allow a host does not count against it.
         let waiting = async {
             while tokio::time::timeout(patience, job.ended()).await.is_err() && self.person.finish_answering().await {}
+            self.person.finish_answering().await
         };
-        if let Err(stop) = self.person.unless_interrupted(waiting).await {
-            kill(job).await;
-            return Err(stop.into());
-        }
+        let ended_during_question = match self.person.unless_interrupted(waiting).await {
+            Ok(was_asking) => was_asking.then(|| "It ended while the user was being asked about a host.".to_owned()),
+            Err(stop) => {
+                kill(job).await;
+                return Err(stop.into());
+            }
+        };
         let ending = match (job.ending(), wait) {
             (Some(ending), _) => ending?,
             (None, Wait::AtMost(_)) => {
@@ -267,12 +276,10 @@ impl Gate {
         let listed = runs_on.then(|| id.unwrap_or_else(|| self.jobs.add(job.clone())));
         id.filter(|_| !runs_on).into_iter().for_each(|id| self.jobs.remove(id));
 
-        // Only a failure's text is searched for refused paths, but a refused host is named in any case.
-        let complaints = if ending == Ending::Exited(0) { "" } else { &text };
-        let blocked = job.confined.then(|| confined.sandbox.explain(complaints, &self.place.folder)).flatten();
+        let blocked = job.confined.then(|| confined.sandbox.explain(&text, &self.place.folder)).flatten();
         let blocked = blocked.map(|blocked| format!("{blocked}\nIf the task needs it, ask with request_access."));
         let set_aside = self.report_findings(confined.sandbox.take_findings())?;
-        let notes = [spill, blocked, set_aside].into_iter().flatten().collect();
+        let notes = [spill, blocked, set_aside, ended_during_question].into_iter().flatten().collect();
         Ok(CommandOutput { text, ending, job: listed, notes, waits: false })
     }
 }

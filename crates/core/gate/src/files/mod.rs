@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use xr_protocol::{Effect, GrantKind, Size};
+use xr_protocol::{Effect, GrantKind};
 use xr_sandbox::Reach;
 
 pub(crate) use self::disk::Disk;
@@ -129,10 +129,10 @@ impl Gate {
             return Verdict::Deny("that path is xr's own, and is never opened to a model".to_owned());
         }
         let grant = kind.of(resolved.to_string_lossy());
-        let mut roots = self.confinement.spec.writable.iter().chain([&self.place.workspace]);
+        let (frozen, size) = self.frozen_under(resolved);
         match (kind, resolved.metadata()) {
-            (GrantKind::Dir, Ok(file)) if roots.any(|root| resolved.starts_with(root)) => {
-                Verdict::ask(format!("undo has no copy of it ({})", Size(file.len())), Some(grant))
+            (GrantKind::Dir, _) if !frozen.is_empty() => {
+                Verdict::ask(format!("undo has no copy of it ({size})"), (frozen == [resolved]).then_some(grant))
             }
             (GrantKind::Dir, _) => {
                 let folder = resolved.ancestors().find(|folder| folder.is_dir());

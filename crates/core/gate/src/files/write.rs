@@ -53,10 +53,7 @@ impl Scope {
     ) -> Result<(), Fault> {
         let gate = self.acting()?;
         let confined = gate.confined().await?;
-        // The baseline decides which files are read-only because undo cannot keep them.
-        if !gate.seen.had_turn() {
-            gate.end_turn(&confined, gate.take_turn(&confined, &[]).await?).await?;
-        }
+        gate.await_baseline(&confined).await?;
         gate.write(&confined, path, change).await
     }
 }
@@ -69,6 +66,9 @@ impl Gate {
         change: impl FnOnce(Original) -> Result<Vec<u8>, Fault>,
     ) -> Result<(), Fault> {
         let cannot = |error: io::Error| Fault::failed(format_args!("Cannot write {path}: {error}."));
+        if path.ends_with('/') {
+            return Err(cannot(io::ErrorKind::IsADirectory.into()));
+        }
         let disk = Disk::of(&confined.sandbox);
         let resolved = self.resolve(&disk, path)?;
         let (shown, mut reach) = (self.place.show(&resolved), disk.reach(&resolved));
@@ -104,7 +104,10 @@ impl Gate {
         let act = async |replacement: Replacement| {
             let stamp = replacement.apply(&disk).map_err(cannot)?;
             self.note_written(&replacement.path);
-            lock(&self.seen.stamps).insert(replacement.path, stamp);
+            // The model has still not seen the other change, so it may not yet overwrite the file.
+            if !changed_since_seen {
+                lock(&self.seen.stamps).insert(replacement.path, stamp);
+            }
             Ok(())
         };
         let turn = self.take_turn(confined, &writes).await?;
@@ -158,6 +161,17 @@ fn load(disk: &Disk, path: &Path) -> io::Result<Option<(Vec<u8>, Metadata, Stamp
     Ok(Some((bytes, metadata, stamp)))
 }
 
+/// Extended attributes hold access lists, among other things. Some are not ours to set, and those are left.
+fn copy_attributes(from: &File, to: &File) {
+    let (mut names, mut value) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let length = rustix::fs::flistxattr(from, &mut names[..]).unwrap_or(0);
+    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        if let Ok(length) = rustix::fs::fgetxattr(from, name, &mut value[..]) {
+            let _ = rustix::fs::fsetxattr(to, name, &value[..length], rustix::fs::XattrFlags::empty());
+        }
+    }
+}
+
 impl Replacement {
     fn apply(&self, disk: &Disk) -> io::Result<Stamp> {
         let (now, metadata) = load(disk, &self.path)?.map(|(bytes, metadata, _)| (bytes, metadata)).unzip();
@@ -179,6 +193,7 @@ impl Replacement {
                 // Only root can give a file away, and for anyone else the owner is already right or cannot be.
                 let _ = fchown(&file, Some(metadata.uid()), Some(metadata.gid()));
                 file.set_permissions(metadata.permissions())?;
+                copy_attributes(&disk.open(&self.path)?, &file);
             }
             file.sync_data()?;
             rustix::fs::renameat(&folder, &temporary, &folder, name)?;

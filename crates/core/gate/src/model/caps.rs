@@ -43,6 +43,7 @@ impl Gate {
         };
         let mut waits = 0;
         loop {
+            self.follow_shared_caps()?;
             let (caps, worst) = (*lock(&self.caps), |limit| model.worst_case(bounds.input, limit));
             match self.store.reserve(&self.run.id, Zoned::now().date(), &caps, &request, worst)? {
                 Reservation::Held(hold) => return Ok(hold),
@@ -93,6 +94,17 @@ impl Gate {
         let mut caps = *lock(&self.caps);
         cap.set(&mut caps, raised);
         Ok(self.set_caps(caps)?)
+    }
+
+    /// The daily and monthly caps belong to every process, so a change to them binds a run that is under way.
+    fn follow_shared_caps(&self) -> Result<()> {
+        let stamp = self.home.settings_stamp();
+        if std::mem::replace(&mut *lock(&self.settings_stamp), stamp) == stamp {
+            return Ok(());
+        }
+        let (caps, Caps { day_usd, month_usd, .. }) = (*lock(&self.caps), self.home.settings()?.budget.caps());
+        let shared = Caps { day_usd, month_usd, ..caps };
+        if shared == caps { Ok(()) } else { self.set_caps(shared) }
     }
 
     fn set_caps(&self, caps: Caps) -> Result<()> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use xr_policy::budget::Charge;
 use xr_policy::secrets::StreamMask;
-use xr_protocol::{Completion, Delta, Event, Finish, ModelName, Problem, Prompt, Result, random};
+use xr_protocol::{Completion, Delta, Event, Finish, ModelName, Problem, Prompt, Result, Status, random};
 use xr_providers::{Price, Target};
 use xr_store::Settlement;
 
@@ -90,7 +90,7 @@ impl Scope {
     /// Gets one whole reply. With `may_pause`, a person is offered to raise a cap that is in the way.
     pub async fn complete(&self, model: &mut Model, prompt: &Prompt, may_pause: bool) -> Result<Completion, Stop> {
         let gate = self.acting()?;
-        let mut attempts = 0;
+        let (mut attempts, mut last_problem) = (0, None::<Problem>);
         loop {
             gate.person.check_interrupt()?;
             let bounds = match &mut model.backend {
@@ -98,7 +98,14 @@ impl Scope {
                 #[cfg(feature = "builtin")]
                 Backend::Builtin(engine) => engine.prepare(gate, prompt).await?,
             };
-            let hold = gate.hold(model, &bounds, may_pause).await?;
+            let hold = match (gate.hold(model, &bounds, may_pause && attempts == 0).await, last_problem.take()) {
+                // Raising the cap is no cure for an outage.
+                (Err(Stop { status: Status::Budget, .. }), Some(problem)) => {
+                    let message = format!("{}. The cap leaves no room for another attempt", problem.message);
+                    return Err(Problem { message, ..problem }.into());
+                }
+                (hold, _) => hold?,
+            };
             gate.prepare();
             let mut shown = Shown { gate, text: StreamMask::default(), reasoning: StreamMask::default() };
             let Attempt { settlement, outcome } = match &mut model.backend {
@@ -128,7 +135,7 @@ impl Scope {
             gate.tell(Event::Retry {
                 attempt: attempts + 1,
                 wait_ms: wait.as_millis() as u64,
-                reason: problem.message,
+                reason: last_problem.insert(problem).message.clone(),
             })?;
             gate.person.unless_interrupted(tokio::time::sleep(wait)).await?;
         }

@@ -1,7 +1,7 @@
 //! One attempt at a model behind HTTP.
 
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
@@ -21,6 +21,9 @@ use crate::{Fault, Stop};
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 /// No server's window is smaller, so a lower count is of something else, such as only the uncached tokens.
 const SMALLEST_WINDOW: u64 = 512;
+
+/// A stream wraps each token in a few hundred bytes.
+const MOST_BYTES_PER_TOKEN: u64 = 1_000;
 
 pub enum Key {
     None,
@@ -85,7 +88,7 @@ impl Link {
             tokio::time::sleep(if *price == Price::free() { Duration::ZERO } else { SETTLING_TIME }).await;
         };
         let outcome = tokio::select! {
-            outcome = self.exchange(gate, request, prompt, &mut decoder, shown) => outcome,
+            outcome = self.exchange(gate, request, prompt, limit, &mut decoder, shown) => outcome,
             () = give_up => Err(Failure::new(FailureKind::Cut, "interrupted")),
         };
         let settlement = match (decoder.as_ref().and_then(|decoder| billed(decoder, price, sent_at)), &outcome) {
@@ -97,7 +100,8 @@ impl Link {
             (Err(stop), _) => Err(Setback::Final(stop)),
             (_, Ok(completion)) => {
                 let cloud = decoder.as_ref().and_then(Decoder::remote_host);
-                self.accept(gate, completion, cloud).map_err(|problem| Setback::Final(problem.into()))
+                self.accept(gate, completion, cloud.filter(|_| *price == Price::free()))
+                    .map_err(|problem| Setback::Final(problem.into()))
             }
             (_, Err(failure)) => Err(self.setback(&failure)),
         };
@@ -136,6 +140,7 @@ impl Link {
         gate: &Gate,
         request: reqwest::RequestBuilder,
         prompt: &Prompt,
+        limit: u64,
         decoder: &mut Option<Decoder>,
         shown: &mut Shown<'_>,
     ) -> Result<Completion, Failure> {
@@ -147,8 +152,16 @@ impl Link {
         }
         let content_type = header(&response, CONTENT_TYPE.as_str()).unwrap_or_default();
         let decoder = decoder.insert(Decoder::new(self.encoder.target(), &prompt.tools, content_type));
-        let mut deltas = Vec::new();
+        let (mut deltas, mut progressed) = (Vec::new(), Instant::now());
+        let mut room = self.encoder.output_bound(limit).saturating_mul(MOST_BYTES_PER_TOKEN).max(8 << 20);
         while let Some(chunk) = self.unless_stalled(response.chunk()).await? {
+            if !is_keep_alive(&chunk) {
+                progressed = Instant::now();
+            } else if progressed.elapsed() > 2 * self.remote.stall {
+                return Err(Failure::new(FailureKind::Cut, "it kept the connection open, but wrote nothing"));
+            }
+            let overlong = || Failure::new(FailureKind::Malformed, "the reply runs far past its output limit");
+            room = room.checked_sub(chunk.len() as u64).ok_or_else(overlong)?;
             let fed = decoder.feed(&chunk, &mut deltas);
             deltas.drain(..).filter(|_| gate.person.check_interrupt().is_ok()).for_each(|delta| shown.show(delta));
             fed?;
@@ -228,6 +241,14 @@ impl Link {
             Setback::Final(problem.into())
         }
     }
+}
+
+/// Nothing but blank lines, comments or pings.
+fn is_keep_alive(chunk: &[u8]) -> bool {
+    let is_idle = |line: &str| {
+        line.is_empty() || line.starts_with(':') || ["event:ping", r#"data:{"type":"ping"}"#].contains(&line)
+    };
+    chunk.len() < 200 && String::from_utf8_lossy(chunk).replace(' ', "").lines().all(is_idle)
 }
 
 fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {

@@ -98,7 +98,10 @@ impl Egress {
             |wanted: fn(&shell::Effect) -> bool| analysis.effects.iter().filter(|effect| wanted(effect)).count();
         let installs = count(|effect| matches!(effect, shell::Effect::Install { .. }));
         let filters = ["cd", "tail", "head", "grep", "true", "source", "."];
-        let programs = analysis.invocations.iter().filter(|call| !filters.contains(&call.program.as_str())).count();
+        let prepares = |call: &shell::Invocation| {
+            filters.contains(&call.program.as_str()) || call.args.iter().take(2).any(|word| word == "venv")
+        };
+        let programs = analysis.invocations.iter().filter(|call| !prepares(call)).count();
         if installs > 0 && programs <= installs && analysis.risk() == shell::Risk::Ordinary {
             lock(&self.state).install = Some(Install { answer: None, hosts_left: FURTHER_INSTALL_HOSTS });
         }
@@ -147,7 +150,7 @@ impl Gate {
         if let Some(answer) = &inherited {
             self.tell(Event::notice(format_args!("The install also reaches {}.", grant.value)))?;
             if *answer != Answer::Once {
-                self.remember(answer, grant.clone()).await?;
+                self.remember(&Answer::Project, grant.clone()).await?;
             }
         }
         if asked || inherited.is_some() || crate::unprotected() {

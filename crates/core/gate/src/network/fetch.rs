@@ -39,7 +39,7 @@ impl Scope {
     ) -> Result<T, Fault> {
         let gate = self.acting()?;
         let mut url = parse_url(address).map_err(Fault::failed)?;
-        let mut carries_nothing = lock(&gate.egress.state).known_text.iter().any(|text| text.contains(address.trim()));
+        let mut carries_nothing = lock(&gate.egress.state).known_text.iter().any(|text| quotes(text, address.trim()));
         for _ in 0..MOST_REDIRECTS {
             let effect = Effect::Fetch { url: url.to_string() };
             // The proxy judges the host of each hop.
@@ -67,6 +67,12 @@ impl Scope {
         }
         Err(Fault::failed("The address redirects too many times."))
     }
+}
+
+/// Whether `text` holds all of `address`, and not just as the start of a longer one: where it was cut could carry data.
+fn quotes(text: &str, address: &str) -> bool {
+    let ends_it = |letter: char| letter.is_whitespace() || "\"'<>)]".contains(letter);
+    text.split(address).skip(1).any(|rest| rest.trim_start_matches(['.', ',']).chars().next().is_none_or(ends_it))
 }
 
 impl Gate {

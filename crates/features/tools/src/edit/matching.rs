@@ -33,7 +33,15 @@ pub fn find(text: &[u8], wanted: &str, all: bool) -> Option<(Tolerance, Vec<Rang
                 |at: Option<usize>| at.and_then(|at| haystack.bytes.get(at)).is_none_or(|byte| *byte == b'\n');
             let open_end = tolerance >= TrailingSpace && wanted.ends_with([' ', '\t']) && !at_edge(Some(end));
             let indented = tolerance >= Indentation && wanted.starts_with([' ', '\t']);
-            let fits = !open_end && (!indented || needle[0] == b'\n' || at_edge(start.checked_sub(1)));
+            // A guess at what was meant must at least not cut a word in two.
+            let is_word = |at: Option<usize>| {
+                at.and_then(|at| haystack.bytes.get(at))
+                    .is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+            };
+            let splits_word = [start, end].into_iter().any(|at| is_word(at.checked_sub(1)) && is_word(Some(at)));
+            let fits = !open_end
+                && (tolerance == Exact || !splits_word)
+                && (!indented || needle[0] == b'\n' || at_edge(start.checked_sub(1)));
             if fits {
                 places.push(haystack.original(start..end, text));
             }

@@ -13,6 +13,8 @@ use xr_gate::{Fault, Scope};
 pub use self::document::Document;
 use crate::{plural, schema};
 
+const MOST_ADDED_BYTES: usize = 32_000_000;
+
 pub fn tool() -> Tool {
     let description = "Replace old_string with new_string in a file. It must match one place, unless replace_all.";
     let arguments =
@@ -67,6 +69,9 @@ fn apply(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>, usize
         let lines: Vec<_> = places.iter().take(5).map(line).collect();
         let (count, lines) = (plural(places.len(), "place"), lines.join(", "));
         return Err(format!("old_string matches {count} (lines {lines}). Include more context, or set replace_all."));
+    }
+    if places.len().saturating_mul(new.len()) > MOST_ADDED_BYTES {
+        return Err(format!("That would add over 32 MB, in {} places. Use a command.", places.len()));
     }
     document.check_can_hold(&old, &new)?;
     Ok((document.encode(&splice::replace(text, &places, tolerance, &old, &new)), places.len()))

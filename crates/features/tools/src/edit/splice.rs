@@ -19,12 +19,18 @@ pub fn replace(text: &[u8], places: &[Range<usize>], tolerance: Tolerance, old: 
         // The match began after the indentation, which the new first line may change.
         let margin = text[done..start].iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
         let starts_line = text[..start - margin].last().is_none_or(|byte| *byte == b'\n');
-        let reindents = tolerance >= Tolerance::Indentation;
+        // One line that matched with only a part of its indentation was indented differently after all.
+        let is_partial =
+            old.len() == 1 && starts_line && margin > 0 && old[0].starts_with([' ', '\t']) && !old[0].trim().is_empty();
+        let reindents = tolerance >= Tolerance::Indentation || is_partial;
         if reindents && starts_line && !old[0].is_empty() {
             start -= margin;
         }
         let found: Vec<_> = lines(&text[start..place.end]).collect();
-        let style = Indents::new(&old, &found, reindents, starts_line);
+        let is_tabbed = starts_line
+            && text[place.start - margin..].starts_with(b"\t")
+            && !old.iter().any(|line| line.starts_with(' '));
+        let style = Indents { is_tabbed, ..Indents::new(&old, &found, reindents, starts_line) };
         edited.extend(&text[done..start]);
         // New lines end as this line does or, if it is the last and has no end, as the one before it.
         while let Some(next) = line_break.filter(|at| *at < start).and_then(|_| breaks.next()) {
@@ -57,6 +63,8 @@ pub fn replace(text: &[u8], places: &[Range<usize>], tolerance: Tolerance, old: 
 struct Indents<'a> {
     /// The model's and the file's, shallowest first. Empty if they agree.
     pairs: Vec<(&'a [u8], &'a [u8])>,
+    /// With no pairs to go by: the file indents with tabs here, so four spaces of the model's mean one.
+    is_tabbed: bool,
 }
 
 impl<'a> Indents<'a> {
@@ -67,11 +75,14 @@ impl<'a> Indents<'a> {
             matched.map(|(ours, theirs)| (indentation(ours.as_bytes()), indentation(theirs.text))).collect();
         pairs.sort_by_key(|(ours, _)| ours.len());
         pairs.dedup_by_key(|(ours, _)| *ours);
-        Self { pairs }
+        Self { pairs, is_tabbed: false }
     }
 
     fn apply(&self, line: &[u8]) -> Vec<u8> {
         let indent = indentation(line);
+        if self.pairs.is_empty() && self.is_tabbed && !indent.contains(&b'\t') {
+            return [&b"\t".repeat(indent.len() / 4), &line[indent.len() / 4 * 4..]].concat();
+        }
         let below = self.pairs.iter().rfind(|(ours, _)| ours.len() <= indent.len()).or(self.pairs.first());
         let Some(&(ours, theirs)) = below.filter(|_| indent.len() < line.len()) else { return line.to_vec() };
         let (our_step, their_step) = self.steps(indent);

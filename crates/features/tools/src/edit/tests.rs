@@ -64,6 +64,23 @@ fn a_tolerant_match_keeps_the_lines_that_the_edit_keeps() {
 }
 
 #[test]
+fn a_tolerant_match_never_cuts_a_word() {
+    assert!(apply(b"a:\n  k: 1\n  v: 100\n", "    k: 1\n    v: 1", "    k: 1\n    v: 2", false).is_err());
+    assert!(apply(b"max = 10\n  y = 2", "x = 10\ny = 2", "x = 1\ny = 2", false).is_err());
+}
+
+#[test]
+fn an_exact_match_still_takes_the_files_indentation() {
+    assert_eq!(text("if a:\n        x()\n", "    x()", "    x()\n    z()"), "if a:\n        x()\n        z()\n");
+    assert_eq!(text("{\n\tx()\n}\n", "x()", "x()\n    z()"), "{\n\tx()\n\tz()\n}\n");
+}
+
+#[test]
+fn an_edit_that_would_blow_the_file_up_is_refused() {
+    assert!(apply("a,".repeat(40_000).as_bytes(), "a", &"b".repeat(1_000), true).unwrap_err().contains("32 MB"));
+}
+
+#[test]
 fn the_match_must_be_unique_at_the_level_that_found_it() {
     assert_eq!(text("a\n  b\na\nb\n", "a\nb", "c"), "a\n  b\nc\n");
     assert!(apply(b"a\nb\na\n", "a", "c", false).unwrap_err().contains("2 places (lines 1, 3)"));
