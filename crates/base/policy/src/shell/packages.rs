@@ -24,6 +24,25 @@ fn installing_subcommands(manager: &str) -> Option<&'static str> {
     })
 }
 
+/// Whether the command fetches what it depends on as a matter of course, though it names no package to install.
+fn fetches_dependencies(manager: &str, subcommand: &str, args: &Args) -> bool {
+    let fetching = match manager {
+        "npx" | "bunx" | "uvx" => true,
+        "cargo" => listed("build b check c test t run r bench clippy doc fetch vendor tree metadata", subcommand),
+        "go" if subcommand == "mod" => listed("download tidy vendor", args.operand(1)),
+        "go" => listed("build test run vet generate list", subcommand),
+        "uv" => listed("run lock build", subcommand),
+        "pip" => listed("download wheel", subcommand),
+        "pipx" => subcommand == "run",
+        "poetry" | "pipenv" | "pdm" => subcommand == "lock",
+        "npm" | "bun" => listed("exec x create", subcommand),
+        "pnpm" | "yarn" => listed("fetch create", subcommand),
+        "dotnet" => listed("restore build test run", subcommand),
+        _ => false,
+    };
+    fetching && !args.has("--offline")
+}
+
 impl Walk {
     /// Visits a package manager, and says whether `program` is one.
     pub fn package_tool(&mut self, program: &str, words: &[Value]) -> bool {
@@ -37,6 +56,8 @@ impl Walk {
             Some(args.operands.as_slice())
         } else if listed(installing, subcommand) || (manager == "yarn" && words.is_empty()) {
             Some(args.operands_after(at + 1))
+        } else if fetches_dependencies(manager, subcommand, &args) {
+            Some(&args.operands[..0])
         } else {
             None
         };
@@ -53,5 +74,24 @@ impl Walk {
             self.look_behind(words);
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::shell::{Effect, analyse};
+
+    fn installs(command: &str) -> bool {
+        analyse(command).effects.iter().any(|effect| matches!(effect, Effect::Install { .. }))
+    }
+
+    #[test]
+    fn fetching_dependencies_counts_as_an_install() {
+        for command in ["cargo +nightly test", "cargo fetch", "go build", "go mod download", "uv run a.py", "npx tsc"] {
+            assert!(installs(command), "{command}");
+        }
+        for command in ["cargo", "cargo fmt", "cargo build --offline", "go mod init a", "npm test", "npm run build"] {
+            assert!(!installs(command), "{command}");
+        }
     }
 }
