@@ -40,6 +40,17 @@ async fn confined(sandbox: &Sandbox) {
     assert!(process.wait().await.unwrap().success() && output == b"hi\n");
 }
 
+/// The search for blocked paths in the longest output that a step passes on.
+fn explaining(sandbox: &Sandbox, line: &str) -> f64 {
+    let output = line.repeat(24 * 1024 / line.len());
+    let once = |_| {
+        let start = Instant::now();
+        assert_eq!(sandbox.explain(&output, Path::new(".")), None);
+        start.elapsed()
+    };
+    median((0..ROUNDS).map(once).collect())
+}
+
 async fn measure(files: usize) {
     let top = tempfile::tempdir().unwrap();
     let at = |name: &str| top.path().join(name);
@@ -64,9 +75,13 @@ async fn measure(files: usize) {
             without.push(timed(bare(&at("ws"))).await.0);
             with.push(timed(confined(&sandbox)).await.0);
         }
+        let ordinary = "test parser::reads_a_nested_table (src/parser.rs:120) ... ok\n";
+        let [explain, explain_errors] =
+            [ordinary, "cat: ../missing/file: No such file or directory\n"].map(|line| explaining(&sandbox, line));
         let close = timed(sandbox.close()).await.0;
         let (without, with) = (median(without), median(with));
-        let figures = [without, with, with - without, milliseconds(start), milliseconds(walk), milliseconds(close)];
+        let [start, walk, close] = [start, walk, close].map(milliseconds);
+        let figures = [without, with, with - without, explain, explain_errors, start, walk, close];
         println!("{files:>7} {tier:<11}{}", figures.map(|figure| format!("{figure:>10.2}")).concat());
     }
 }
@@ -79,10 +94,10 @@ fn main() {
             probes.push(timed(async { xr_sandbox::probe() }).await.0);
         }
         println!(
-            "All in milliseconds. The probe, bare and sandboxed are medians of {ROUNDS}.\nprobe {:.2}",
+            "All in milliseconds. The probe, bare, sandboxed and explaining are medians of {ROUNDS}.\nprobe {:.2}",
             median(probes)
         );
-        let columns = ["bare", "sandboxed", "added", "start", "first", "close"];
+        let columns = ["bare", "sandboxed", "added", "explain", "of errors", "start", "first", "close"];
         println!("  files tier       {}", columns.map(|name| format!("{name:>10}")).concat());
         measure(0).await;
         measure(100_000).await;

@@ -1,5 +1,6 @@
 //! Tells the model what the sandbox stopped, so that it asks for a grant instead of trying again.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +9,29 @@ use serde::{Deserialize, Serialize};
 use crate::{Access, Reach};
 
 const MOST_REPORTED: usize = 8;
+/// Each complaint costs a few looks at the disk, and the last ones say why a command ended.
+const MOST_EXAMINED: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Complaint {
+    Denied,
+    Missing,
+    NoDns,
+}
+
+const PHRASES: [(&str, Complaint); 11] = [
+    ("permission denied", Complaint::Denied),
+    ("read-only file system", Complaint::Denied),
+    ("operation not permitted", Complaint::Denied),
+    ("device or resource busy", Complaint::Denied),
+    ("resource busy", Complaint::Denied),
+    ("no such file", Complaint::Missing),
+    ("directory nonexistent", Complaint::Missing),
+    ("could not resolve host", Complaint::NoDns),
+    ("temporary failure in name resolution", Complaint::NoDns),
+    ("getaddrinfo eai_again", Complaint::NoDns),
+    ("getaddrinfo enotfound", Complaint::NoDns),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -54,41 +78,65 @@ impl fmt::Display for Blocked {
 
 /// The kernel reports a refused file access only to the program, so this reads the program's own complaint.
 pub(crate) fn infer(output: &str, cwd: &Path, access: &Access) -> Vec<Blocked> {
-    const DENIED: [&str; 4] = ["permission denied", "read-only file system", "not permitted", "resource busy"];
-    const MISSING: [&str; 2] = ["no such file", "directory nonexistent"];
-    const NO_DNS: [&str; 4] = ["could not resolve host", "in name resolution", "eai_again", "enotfound"];
-    let mut found = Vec::new();
-    for line in output.lines() {
-        let lower = line.to_lowercase();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
-        let denied = says(&DENIED);
-        if says(&NO_DNS) {
-            found.push(Blocked::NameLookup);
-        } else if denied || says(&MISSING) {
-            // A line may open with the program's own path. A bare name lies in the working folder.
-            let complaint =
-                line.split_once(": ").map(|(_, rest)| rest).filter(|rest| rest.contains(": ")).unwrap_or(line);
-            let mut words = complaint.rsplit(|c: char| c.is_whitespace() || "'\"`‘’:,()".contains(c));
-            let word = words.find(|word| word.contains('/') || word.starts_with('.')).unwrap_or(".");
-            let path = meant(crate::access::normalize(&cwd.join(word)), access);
-            match access.reach(&path) {
-                Reach::Hidden if !path.starts_with("/proc") && !path.starts_with("/sys") => {
-                    found.push(Blocked::Path(path));
-                }
-                Reach::ReadOnly if denied => found.push(Blocked::Write(path)),
-                Reach::Protected if denied => found.push(Blocked::Protected(path)),
-                _ => {}
-            }
+    let complaints = complaints(output);
+    let last = complaints.values().skip(complaints.len().saturating_sub(MOST_EXAMINED));
+    distinct(last.filter_map(|&(line, complaint)| confirm(line, complaint, cwd, access)))
+}
+
+/// The lines that read like a program's error, by where they start. Prose and code that only mention one do not.
+fn complaints(output: &str) -> BTreeMap<usize, (&str, Complaint)> {
+    let lower = output.to_ascii_lowercase();
+    let opens_message = |&(at, _): &(usize, &str)| {
+        at == 0 || [": ", "] ", ") ", " (", "\n"].iter().any(|mark| lower[..at].ends_with(mark))
+    };
+    let mut found = BTreeMap::new();
+    // `contains` is several times faster than a search for positions, and ordinary output ends there.
+    for (phrase, complaint) in PHRASES.into_iter().filter(|(phrase, _)| lower.contains(phrase)) {
+        for (at, _) in lower.rmatch_indices(phrase).filter(opens_message).take(MOST_EXAMINED) {
+            let start = output[..at].rfind('\n').map_or(0, |end| end + 1);
+            found.entry(start).or_insert_with(|| (output[start..].lines().next().unwrap_or_default(), complaint));
         }
     }
-    distinct(found)
+    found
+}
+
+/// What the sandbox stopped, if the disk bears the complaint out.
+fn confirm(line: &str, complaint: Complaint, cwd: &Path, access: &Access) -> Option<Blocked> {
+    if complaint == Complaint::NoDns {
+        return Some(Blocked::NameLookup);
+    }
+    // A line may open with the program's own path. A bare name lies in the working folder.
+    let message = line.split_once(": ").map(|(_, rest)| rest).filter(|rest| rest.contains(": ")).unwrap_or(line);
+    let mut words = message.rsplit(|c: char| c.is_whitespace() || "'\"`‘’:,()".contains(c));
+    let word = words.find(|word| (word.contains('/') || word.starts_with('.')) && !word.starts_with("//"));
+    let path = meant(crate::access::normalize(&cwd.join(word.unwrap_or("."))), access);
+    let (denied, folder) = (complaint == Complaint::Denied, path.parent()?);
+    let is_real = path.exists()
+        || if denied {
+            // `mkdir -p` and git name the end of a path whose first new folder was refused.
+            folder.is_dir() || tried_to_create(line)
+        } else {
+            // A folder that is out of sight makes a write into it look like a missing file.
+            tried_to_create(line) && folder.is_dir() && !access.workspace.starts_with(folder)
+        };
+    match access.reach(&path) {
+        _ if !is_real || path.starts_with("/proc") || path.starts_with("/sys") => None,
+        Reach::Hidden => Some(Blocked::Path(path)),
+        Reach::ReadOnly if denied => Some(Blocked::Write(path)),
+        Reach::Protected if denied => Some(Blocked::Protected(path)),
+        _ => None,
+    }
+}
+
+/// Bash words a failed redirection as it does a missing program, so that counts too.
+fn tried_to_create(line: &str) -> bool {
+    ["not create", "cannot touch", "mkdir", "bash: line "].iter().any(|phrase| line.contains(phrase))
 }
 
 /// A file that is missing from the private home or tmp, but is in the real one, was most likely the real one.
 fn meant(named: PathBuf, access: &Access) -> PathBuf {
     let seen = access.host_path(&named);
-    let real =
-        named.strip_prefix(access.scratch.join("home")).map_or_else(|_| named.clone(), |rest| access.home.join(rest));
+    let real = named.strip_prefix(access.private_home()).map_or_else(|_| named.clone(), |rest| access.home.join(rest));
     let path = if !seen.exists() && real.exists() { real } else { seen };
     let resolved =
         |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?).components().collect());

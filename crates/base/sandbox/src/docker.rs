@@ -14,9 +14,8 @@ const SHELL: &str = r#"command -v bash >/dev/null && exec bash -c "$1"; exec sh 
 
 /// The first engine on the search path that no command could have put there.
 pub fn engine(spec: &Spec, access: &Access) -> Option<PathBuf> {
-    let folders: Vec<_> = std::env::split_paths(spec.env.get("PATH")?).filter(|folder| folder.is_absolute()).collect();
-    let writable = |path: &Path| access.listed(path) == Reach::Writable || path.starts_with(&access.workspace);
-    let trusted = |path: &PathBuf| path.canonicalize().is_ok_and(|real| !writable(&real) && !writable(path));
+    let folders: Vec<_> = std::env::split_paths(spec.env.get("PATH")?).collect();
+    let trusted = |path: &PathBuf| path.exists() && !access.is_plantable(path);
     ["docker", "podman"].iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name))).find(trusted)
 }
 
@@ -85,6 +84,8 @@ fn arguments(spec: &Spec, access: &Access, env: &BTreeMap<String, String>, name:
             _ => continue,
         });
     }
+    let placeholder = |git_file: &PathBuf| bind(Path::new("/dev/null"), git_file, ",readonly");
+    arguments.extend(access.worktrees.outside.keys().map(placeholder));
     arguments.extend(access.sockets.iter().map(|socket| bind(socket, socket, "")));
     arguments
 }

@@ -1,11 +1,10 @@
-//! The variables and the git settings that a command starts with.
+//! The variables that a command starts with.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::access::{CA_VARIABLES, toolchain_homes};
-use crate::git_config::{self, Setting};
+use crate::home::holds_password;
 use crate::{Access, Spec, Tier};
 
 const HARMLESS: &str = "PATH USER LOGNAME SHELL LANG LANGUAGE TZ CI CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS \
@@ -28,6 +27,16 @@ const NON_INTERACTIVE: [(&str, &str); 10] = [
     ("PYTHONUNBUFFERED", "1"),
 ];
 
+/// A tool that looks for a newer version of itself would raise a question about a host that the task does not need.
+const NO_UPDATE_CHECKS: [(&str, &str); 6] = [
+    ("npm_config_update_notifier", "false"),
+    ("NO_UPDATE_NOTIFIER", "1"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+    ("PDM_CHECK_UPDATE", "false"),
+    ("DENO_NO_UPDATE_CHECK", "1"),
+    ("GH_NO_UPDATE_NOTIFIER", "1"),
+];
+
 const PROXY_VARIABLES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy CARGO_HTTP_PROXY \
     npm_config_proxy npm_config_https_proxy YARN_HTTP_PROXY YARN_HTTPS_PROXY";
 
@@ -44,8 +53,7 @@ fn confined(spec: &Spec, access: &Access, proxy_url: Option<&str>) -> BTreeMap<S
     if spec.tier != Tier::Docker {
         set("PATH", "/usr/local/bin:/usr/bin:/bin");
         for name in HARMLESS.split_whitespace().chain(CA_VARIABLES) {
-            // A package index's URL may carry a password.
-            if let Some(value) = spec.env.get(name).filter(|value| !(value.contains("://") && value.contains('@'))) {
+            if let Some(value) = spec.env.get(name).filter(|value| !holds_password(value)) {
                 set(name, value);
             }
         }
@@ -54,12 +62,13 @@ fn confined(spec: &Spec, access: &Access, proxy_url: Option<&str>) -> BTreeMap<S
         }
     }
     // Every toolchain keeps its cache under HOME, so a private HOME makes them all private.
-    set("HOME", &access.scratch.join("home").to_string_lossy());
+    set("HOME", &access.private_home().to_string_lossy());
     let tmp = if access.stand_ins.contains_key(Path::new("/tmp")) { "/tmp".into() } else { access.scratch.join("tmp") };
     set("TMPDIR", &tmp.to_string_lossy());
     // Java reads neither HOME nor TMPDIR.
-    let java = format!("'-Duser.home={}' '-Djava.io.tmpdir={}'", access.scratch.join("home").display(), tmp.display());
+    let java = format!("'-Duser.home={}' '-Djava.io.tmpdir={}'", access.private_home().display(), tmp.display());
     set("JAVA_TOOL_OPTIONS", &java);
+    NO_UPDATE_CHECKS.into_iter().for_each(|(name, value)| set(name, value));
     set("XR_SANDBOX", &spec.tier.to_string());
     for (name, value) in spec.env.iter().filter(|(name, _)| spec.granted_env.contains(name)) {
         set(name, value);
@@ -70,45 +79,4 @@ fn confined(spec: &Spec, access: &Access, proxy_url: Option<&str>) -> BTreeMap<S
         set("NODE_USE_ENV_PROXY", "1");
     }
     env
-}
-
-/// Copies the user's name and harmless git settings into the private HOME.
-pub fn write_git_settings(spec: &Spec, access: &Access) -> io::Result<()> {
-    let config_home = spec.env.get("XDG_CONFIG_HOME").map_or_else(|| spec.home.join(".config"), PathBuf::from);
-    let mut settings = Vec::new();
-    for file in [config_home.join("git/config"), spec.home.join(".gitconfig")] {
-        collect_settings(&file, spec, 4, &mut settings);
-    }
-    settings.retain(|setting| setting.is_harmless() && setting.name != "url");
-    let ignored = [spec.home.join(".gitignore_global"), spec.home.join(".config/git/ignore")];
-    settings.extend(ignored.iter().find(|file| file.is_file()).map(|file| Setting {
-        section: "core".into(),
-        subsection: None,
-        name: "excludesfile".into(),
-        value: Some(file.to_string_lossy().into_owned()),
-    }));
-    // Renaming replaces a link that an earlier command left there, where writing would follow it.
-    let mut file = tempfile::NamedTempFile::new_in(&access.scratch)?;
-    file.write_all(git_config::render(&settings).as_bytes())?;
-    let target = access.scratch.join("home/.gitconfig");
-    if target.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
-        std::fs::remove_dir_all(&target)?;
-    }
-    file.persist(target)?;
-    Ok(())
-}
-
-fn collect_settings(file: &Path, spec: &Spec, depth: u32, all: &mut Vec<Setting>) {
-    let expand =
-        |path: &str| path.strip_prefix("~/").map_or_else(|| file.with_file_name(path), |rest| spec.home.join(rest));
-    for setting in git_config::read(file).and_then(|text| git_config::parse(&text)).unwrap_or_default() {
-        // People keep a work identity in a file that is included for one folder of projects.
-        let folder = setting.subsection.as_deref().and_then(|condition| condition.strip_prefix("gitdir:"));
-        let applies = folder.is_some_and(|folder| spec.workspace.starts_with(expand(folder.trim_end_matches("**"))));
-        if depth > 0 && (setting.is("include", "path") || (setting.is("includeif", "path") && applies)) {
-            collect_settings(&expand(setting.text()), spec, depth - 1, all);
-        } else {
-            all.push(setting);
-        }
-    }
 }

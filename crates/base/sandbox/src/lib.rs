@@ -29,6 +29,7 @@ mod environment;
 mod error;
 mod git_config;
 mod guard;
+mod home;
 #[cfg(target_os = "linux")]
 mod linux;
 mod listeners;

@@ -10,7 +10,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::net::unix::pipe;
 
+use crate::access::Worktrees;
 use crate::guard::Guards;
+use crate::home::{self, Occasion};
 use crate::network::Network;
 use crate::warden::shepherd::Job;
 use crate::warden::{Plan, Request, Setup, WARDEN};
@@ -64,10 +66,7 @@ impl Sandbox {
             if tier == Tier::Docker && docker::engine(&spec, &access).is_none() {
                 return Err(Error::Unavailable { tier, cause: "neither docker nor podman is on the PATH".into() });
             }
-            if tier != Tier::None {
-                environment::write_git_settings(&spec, &access)
-                    .map_err(|error| Error::Path { path: spec.scratch.clone(), cause: error.to_string() })?;
-            }
+            home::furnish(&spec, &access, Occasion::Start)?;
             Ok((spec, access, quarantine, recovered))
         })
         .await?;
@@ -112,7 +111,29 @@ impl Sandbox {
         let mut spec = self.launcher().spec.clone();
         grants.into_iter().for_each(|grant| spec.grant(grant));
         self.check_plants().await?;
-        let (access, spec) = off_thread(move || Ok((Access::of(&spec)?, spec))).await?;
+        let (access, spec) = off_thread(move || {
+            let access = Access::of(&spec)?;
+            home::furnish(&spec, &access, Occasion::Widening)?;
+            Ok((access, spec))
+        })
+        .await?;
+        self.relaunch(spec, access).await
+    }
+
+    /// The user can add or move a worktree during the run, and git must not take that one for deleted either.
+    async fn follow_worktrees(&self) -> Result<()> {
+        if !self.launcher().access.worktrees.have_changed() {
+            return Ok(());
+        }
+        let _one_at_a_time = self.widening.lock().await;
+        self.check_plants().await?;
+        let launcher = self.launcher();
+        let mut access = Access::clone(&launcher.access);
+        access.worktrees = Worktrees::of(&access);
+        self.relaunch(launcher.spec.clone(), access).await
+    }
+
+    async fn relaunch(&self, spec: Spec, access: Access) -> Result<()> {
         let launcher = self.warden.launch(spec, access, &self.network).await?;
         *lock(&self.current) = launcher;
         Ok(())
@@ -120,6 +141,7 @@ impl Sandbox {
 
     /// Runs `bash -c command`, in a session of its own with no terminal. A relative `cwd` starts at the workspace.
     pub async fn spawn(&self, command: &str, cwd: &Path, stdin: Stdin) -> Result<Process> {
+        self.follow_worktrees().await?;
         let launcher = self.launcher();
         let start = async {
             let job = launcher.job(command, cwd).map_err(Error::Helper)?;
@@ -156,8 +178,8 @@ impl Sandbox {
         blocked::distinct(all)
     }
 
-    /// A note for the model on a failed command: [`take_blocked`](Self::take_blocked), and the refused paths that
-    /// the output names.
+    /// A note for the model on any command, failed or not: [`take_blocked`](Self::take_blocked), and the refused
+    /// paths that the output names.
     pub fn explain(&self, output: &str, cwd: &Path) -> Option<String> {
         let launcher = self.launcher();
         if launcher.spec.tier == Tier::None {

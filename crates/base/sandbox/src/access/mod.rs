@@ -2,6 +2,8 @@
 
 mod defaults;
 mod repository;
+mod search_paths;
+mod worktrees;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::DirBuilder;
@@ -12,6 +14,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use defaults::{CA_VARIABLES, startup_files, toolchain_homes};
+pub(crate) use worktrees::Worktrees;
 
 use crate::{Error, Result, Spec, Tier, guard};
 
@@ -40,6 +43,7 @@ pub struct Access {
     /// Shared folders, such as `/tmp`, in whose place commands see a private one.
     pub(crate) stand_ins: BTreeMap<PathBuf, PathBuf>,
     pub(crate) sockets: Vec<PathBuf>,
+    pub(crate) worktrees: Worktrees,
     pub(crate) workspace: PathBuf,
     pub(crate) scratch: PathBuf,
     pub(crate) home: PathBuf,
@@ -56,6 +60,7 @@ impl Access {
             links: BTreeMap::from([(spec.workspace.clone(), workspace.clone())]),
             stand_ins: BTreeMap::new(),
             sockets: Vec::new(),
+            worktrees: Worktrees::default(),
             workspace: workspace.clone(),
             scratch: scratch.clone(),
             home: spec.home.canonicalize().unwrap_or_else(|_| spec.home.clone()),
@@ -72,6 +77,12 @@ impl Access {
         let mut thawed = Vec::new();
         for path in &spec.writable {
             let real = unsealed(access.resolve(path, &roots)?)?;
+            if real.parent().is_none() && real != workspace {
+                return Err(refusal(
+                    path,
+                    "it is the whole file system; grant only the folder that the task must change",
+                ));
+            }
             if real.is_dir() { roots.push(real.clone()) } else { thawed.push(real) }
         }
         // Only folders are guarded and have a history.
@@ -132,10 +143,13 @@ impl Access {
         }
         if matches!(spec.tier, Tier::Namespaces | Tier::Docker) {
             for (shared, name) in [("/tmp", "tmp"), ("/var/tmp", "tmp"), ("/dev/shm", "shm")] {
-                if access.listed(Path::new(shared)) == Reach::Hidden {
+                // What a command wrote beside such a workspace would seem saved, and be found only in the private folder.
+                let holds_workspace = spec.tier == Tier::Namespaces && workspace.parent() == Some(Path::new(shared));
+                if access.listed(Path::new(shared)) == Reach::Hidden && !holds_workspace {
                     access.stand_ins.insert(shared.into(), scratch.join(name));
                 }
             }
+            access.worktrees = Worktrees::of(&access);
         }
         access.links.retain(|spelling, real| spelling != real);
         Ok(access)
@@ -166,7 +180,8 @@ impl Access {
     /// Where a path that a command names lies on the host: its `/tmp` may be a private folder.
     pub fn host_path(&self, path: &Path) -> PathBuf {
         let private = self.stand_ins.iter().find_map(|(shared, own)| Some(own.join(path.strip_prefix(shared).ok()?)));
-        private.filter(|_| self.listed(path) == Reach::Hidden).unwrap_or_else(|| path.to_owned())
+        let is_on_the_way = || self.ways_in().iter().any(|folder| path.starts_with(folder));
+        private.filter(|_| self.listed(path) == Reach::Hidden && !is_on_the_way()).unwrap_or_else(|| path.to_owned())
     }
 
     /// Like [`Self::host_path`], for a path that the user may have named. It means the real `/tmp` where it leads into
@@ -186,6 +201,24 @@ impl Access {
     /// The workspace, with links resolved.
     pub fn workspace(&self) -> &Path {
         &self.workspace
+    }
+
+    /// The workspace, even when it is read-only, and the other writable roots.
+    fn roots(&self) -> impl Iterator<Item = &Path> {
+        self.writable_roots().filter(|root| *root != self.workspace).chain([self.workspace()])
+    }
+
+    pub(crate) fn private_home(&self) -> PathBuf {
+        self.scratch.join("home")
+    }
+
+    /// The folders at the top of a stand-in that lead to the user's own files. They stand for the real folders, so a
+    /// write there must fail instead of landing in the private one.
+    pub(crate) fn ways_in(&self) -> BTreeSet<&Path> {
+        let is_top = |folder: &&Path| folder.parent().is_some_and(|shared| self.stand_ins.contains_key(shared));
+        let ends = self.roots().chain(self.worktrees.outside.values().map(PathBuf::as_path));
+        let tops = ends.filter_map(|end| end.ancestors().skip(1).find(is_top));
+        tops.filter(|top| self.listed(top) == Reach::Hidden).collect()
     }
 
     /// The writable folders above a hidden or read-only path. Renaming one would carry it away from its rule.

@@ -9,7 +9,7 @@ use crate::{git_config, guard};
 /// A command can rewrite `.git`, so the folder counts only if it names this workspace in return.
 pub fn shared_git_folder(workspace: &Path, writable: &[PathBuf]) -> Option<PathBuf> {
     let pointer = workspace.join(".git");
-    let own = workspace.join(git_config::git_file_target(&git_config::read(&pointer)?)?).canonicalize().ok()?;
+    let own = git_file_target(&pointer)?;
     if writable.iter().any(|root| own.starts_with(root)) {
         return None;
     }
@@ -26,9 +26,18 @@ pub fn shared_git_folder(workspace: &Path, writable: &[PathBuf]) -> Option<PathB
     (points_back && guard::is_git_folder(&own)).then_some(own)
 }
 
+/// The folder that a `.git` file names, with links resolved.
+pub fn git_file_target(file: &Path) -> Option<PathBuf> {
+    file.parent()?.join(git_config::git_file_target(&git_config::read(file)?)?).canonicalize().ok()
+}
+
+pub fn git_folder(root: &Path) -> PathBuf {
+    if guard::is_git_folder(root) { root.to_owned() } else { root.join(".git") }
+}
+
 /// The existing hooks and settings at the top of a writable folder. Deeper ones are left to the planting guard.
 pub fn protected(root: &Path) -> Vec<PathBuf> {
-    let git = if guard::is_git_folder(root) { root.to_owned() } else { root.join(".git") };
+    let git = git_folder(root);
     let mut paths: Vec<_> = guard::settings_names().map(|name| root.join(name)).collect();
     paths.push(if git.is_file() { git.clone() } else { git.join("hooks") });
     let settings = git_config::read(&git.join("config")).and_then(|text| git_config::parse(&text));

@@ -12,6 +12,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use disk::{Copies, Entry, Visit};
 pub use kinds::{PlantKind, is_instructions};
 pub(crate) use kinds::{is_git_folder, needs_consent, settings_names};
 pub use quarantine::{Plant, Quarantine};

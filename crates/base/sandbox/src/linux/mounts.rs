@@ -60,7 +60,7 @@ fn collect(access: &Access) -> io::Result<BTreeMap<PathBuf, Mount>> {
         Err(Errno::NOENT) => Ok(()),
         Err(error) => Err(error).during(format_args!("opening {}", source.display())),
     };
-    let mut blanks = Vec::new();
+    let mut blanks = Vec::from_iter(access.ways_in());
     for rule in access.rules() {
         match rule.reach {
             Reach::Writable => copy(rule.path, rule.path, INERT)?,
@@ -70,6 +70,9 @@ fn collect(access: &Access) -> io::Result<BTreeMap<PathBuf, Mount>> {
             Reach::Hidden if !rule.path.is_dir() => copy(Path::new("/dev/null"), rule.path, READ_ONLY)?,
             Reach::Hidden => blanks.push(rule.path),
         }
+    }
+    for git_file in access.worktrees.outside.values() {
+        copy(Path::new("/dev/null"), git_file, READ_ONLY)?;
     }
     for folder in access.pinned() {
         copy(&folder, &folder, INERT)?;
@@ -87,7 +90,8 @@ fn collect(access: &Access) -> io::Result<BTreeMap<PathBuf, Mount>> {
         mounts.entry(folder.to_owned()).or_insert(blank()?);
     }
     mounts.insert("/dev/pts".into(), Mount::Copy(new_file_system("devpts", "ptmxmode", "666")?));
-    let links = access.links.iter().map(|(link, target)| (link.as_path(), target.as_path()));
+    let links =
+        access.links.iter().chain(&access.worktrees.outside).map(|(link, target)| (link.as_path(), target.as_path()));
     for (link, target) in links.chain(DEVICE_LINKS.map(|(link, target)| (link.as_ref(), target.as_ref()))) {
         // Elsewhere the host's own link is already in view, or one above it is.
         let behind_link = link.ancestors().any(|above| matches!(mounts.get(above), Some(Mount::Link(_))));

@@ -5,10 +5,12 @@
 
 mod files;
 mod fixture;
+mod home;
 mod network;
 mod planting;
 mod processes;
 mod proxy;
+mod surroundings;
 mod toolchains;
 mod watcher;
 

@@ -35,7 +35,7 @@ async fn serve(sandbox: &Sandbox, arguments: &str) -> (String, Killer) {
 
 async fn host_services_need_a_forward(tier: Tier) {
     let world = World::new(tier);
-    let sandbox = world.start().await;
+    let sandbox = Sandbox::start(world.spec.clone(), gate()).await.unwrap();
     let port = host_service();
     for attack in ["tcp 127.0.0.1:", "tcp 0.0.0.0:", "tcp [::ffff:127.0.0.1]:", "fast-open 127.0.0.1:", "race-connect "]
     {

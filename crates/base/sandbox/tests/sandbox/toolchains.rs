@@ -57,9 +57,16 @@ async fn cargo_builds_and_tests_with_a_private_home() {
             std::net::TcpStream::connect(server.local_addr().unwrap()).unwrap();
         }"#,
         );
-        world.write("ws/Cargo.toml", "[package]\nname = 'hello'\nedition = '2024'\n[workspace]");
+        world.write(
+            "home/.cargo/config.toml",
+            "[source.crates-io]\nreplace-with = 'own'\n[source.own]\nregistry = 'sparse+http://mirror.test/'",
+        );
+        world.write("ws/Cargo.toml", "[package]\nname = 'hello'\nedition = '2024'\n[workspace]\n");
     };
-    works(toolchain, "cargo test --offline --lib 2>&1 | grep -o 'ok. 1 passed'", "ok. 1 passed").await;
+    let script =
+        "cargo test --offline --lib 2>&1 | grep 'ok. 1 passed'; echo -e '[dependencies]\\nabsent = \"1\"' >> Cargo.toml
+        CARGO_NET_RETRY=0 cargo fetch 2>&1 | grep -o 'Updating `own` index'";
+    works(toolchain, script, "Updating `own` index").await;
 }
 
 #[tokio::test]
@@ -86,9 +93,24 @@ async fn npm_installs_and_node_serves() {
             .listen(0, () => fetch('http://localhost:' + s.address().port).then(r => r.text()).then(t => { console.log(t); process.exit() }))");
         world.write("ws/app/package.json", r#"{"scripts": {"start": "dep"}}"#);
     };
-    let script = "export npm_config_registry=$INDEX npm_config_update_notifier=false; tar czf dep.tgz package; cd app
+    let script = "export npm_config_registry=$INDEX; tar czf dep.tgz package; cd app
         npm install --no-audit $INDEX/dep.tgz; npm start";
     works(project, script, "served").await;
+}
+
+#[tokio::test]
+#[ignore = "needs npm"]
+async fn npm_uses_the_users_mirror_and_looks_for_no_update() {
+    for tier in CONFINED {
+        let world = World::new(tier);
+        world.write("home/.npmrc", &format!("registry=http://mirror.test/\n//mirror.test/:_authToken={SECRET}"));
+        world.write("ws/package.json", r#"{"scripts": {"test": "true"}}"#);
+        let sandbox = Sandbox::start(world.spec.clone(), gate()).await.unwrap();
+        let settings = passes(&sandbox, "npm test -s; npm config get registry update-notifier").await;
+        assert_eq!(settings, "registry=http://mirror.test/\nupdate-notifier=false");
+        assert_eq!(sandbox.take_blocked(), []);
+        fails(&sandbox, "grep canary- ~/.npmrc").await;
+    }
 }
 
 #[tokio::test]
@@ -100,6 +122,7 @@ async fn pip_installs_into_a_venv_and_multiprocessing_works() {
             world.spec.env.insert("PYENV_ROOT".into(), root.to_str().unwrap().into());
             world.spec.env.insert("PATH".into(), format!("{}/shims:/usr/bin:/bin", root.display()));
         }
+        world.write("home/.config/pip/pip.conf", "[global]\nindex-url = http://mirror.test/simple");
         world.write("ws/dep.py", "def square(n): return n * n");
         world.write("ws/dep-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: dep\nVersion: 1\n");
         world.write("ws/dep-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n");
@@ -118,7 +141,8 @@ if __name__ == '__main__':
         );
     };
     let script = "python3 -m zipfile -c dep-1-py3-none-any.whl dep.py dep-1.dist-info; cd app; python3 -m venv venv
-        venv/bin/pip install --no-index --disable-pip-version-check $INDEX/dep-1-py3-none-any.whl; venv/bin/python main.py";
+        venv/bin/pip config list > settings; grep mirror.test settings; grep disable-pip-version-check settings
+        venv/bin/pip install --no-index $INDEX/dep-1-py3-none-any.whl; venv/bin/python main.py";
     works(project, script, "done").await;
 }
 
