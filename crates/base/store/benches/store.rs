@@ -9,6 +9,7 @@ mod fixture;
 
 use std::fs::File;
 use std::hint::black_box;
+use std::io::Read;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -78,8 +79,8 @@ fn verification(home: &Home) -> bool {
         black_box(blocks.fold(Sha256::new(), |hasher, _| hasher.chain_update(black_box(&block))).finalize());
     };
     let mut read_file = || {
-        let mut file = std::io::BufReader::with_capacity(block.len(), File::open(home.path("xr.db")).unwrap());
-        std::io::copy(&mut file, &mut std::io::sink()).unwrap();
+        let (mut file, mut buffer) = (File::open(home.path("xr.db")).unwrap(), block.clone());
+        while file.read(&mut buffer).unwrap() > 0 {}
     };
     let mut read_rows = || {
         let sql = home.sql();
@@ -102,7 +103,7 @@ fn verification(home: &Home) -> bool {
         ("verify", verify),
         ("target: 3 x hashing + the file", target),
     ] {
-        println!("{name:36}{time:>12.0?}");
+        println!("{name:36}{time:>12.2?}");
     }
     verify < target
 }
@@ -122,7 +123,7 @@ fn request(store: &Store) -> impl FnMut() {
 
 fn compare(name: &str, tasks: [impl FnMut(); 2]) -> [Duration; 2] {
     let [empty, long] = medians(301, tasks);
-    println!("{name:36}{empty:>12.0?}{long:>12.0?}");
+    println!("{name:36}{empty:>12.2?}{long:>12.2?}");
     [empty, long]
 }
 

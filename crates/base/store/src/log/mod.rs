@@ -3,6 +3,7 @@
 //! An entry's header holds the hash of the entry before it and a salted digest of its content. The content can
 //! therefore be erased without breaking a proof, and cannot be guessed from what remains.
 
+mod contents;
 mod head;
 mod header;
 mod merkle;

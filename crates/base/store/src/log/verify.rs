@@ -8,12 +8,14 @@ use rusqlite::{Connection, Row};
 use serde::Serialize;
 use xr_protocol::{Entry, Result};
 
+use super::contents::Contents;
 use super::header::{Header, content_digest};
 use super::merkle::{Frontier, Hash};
 use super::{Checkpoint, Head, Verifier};
 use crate::Store;
 use crate::database::{Outcome, int};
 
+const ALTERED: &str = "its content was altered";
 const MISSING: &str = "it is missing";
 const REMOVED: &str = "its content was removed, and the log records no erasure";
 
@@ -40,12 +42,19 @@ pub(super) struct Walk {
     /// For each run, its first entry without content that no later erasure accounts for.
     unexplained: HashMap<String, u64>,
     keys: Vec<Verifier>,
+    root_at_checkpoint: Option<Hash>,
     header: Vec<u8>,
     nodes: Vec<Hash>,
 }
 
 fn broken(entry: u64, reason: impl ToString) -> Verdict {
     Verdict::Broken { entry, reason: reason.to_string() }
+}
+
+/// Of two faults at one entry, the first given.
+fn earlier(faults: [Option<Verdict>; 2]) -> Option<Verdict> {
+    let place = |verdict: &Verdict| if let Verdict::Broken { entry, .. } = verdict { *entry } else { u64::MAX };
+    faults.into_iter().flatten().min_by_key(place)
 }
 
 impl Walk {
@@ -55,25 +64,39 @@ impl Walk {
     }
 
     pub fn verify(mut self, sql: &Connection, key: &Verifier, checkpoint: Option<&Checkpoint>) -> Outcome<Verdict> {
-        let mut select = sql
-            .prepare("SELECT seq, at, run, kind, digest, nodes, salt, content FROM log WHERE seq >= ? ORDER BY seq")?;
-        let mut rows = select.query([if self.size == 0 { i64::MIN } else { int(self.size + 1) }])?;
-        let mut root_at_checkpoint = None;
-        while let Some(row) = rows.next()? {
-            if let Err(reason) = self.step(row) {
-                return self.first_fault(sql, reason);
-            }
-            if checkpoint.is_some_and(|checkpoint| checkpoint.size == self.size) {
-                root_at_checkpoint = Some(self.frontier.root());
-            }
-        }
-        let head = Head::load(sql)?.filter(|head| head.is_signed_by(key));
-        let fault = self.against_head(head).or_else(|| self.against_checkpoint(checkpoint?, root_at_checkpoint));
+        let (stopped, altered) = Contents::check(|contents| self.walk(sql, checkpoint, contents))?;
+        let fault = match stopped? {
+            Some(reason) => Some(self.first_fault(sql, reason)?),
+            None => self.against_head(Head::load(sql)?.filter(|head| head.is_signed_by(key))),
+        };
+        let fault = earlier([fault, altered.map(|entry| broken(entry, ALTERED))]);
+        let fault = fault.or_else(|| self.against_checkpoint(checkpoint?));
         Ok(fault.unwrap_or(Verdict::Intact { entries: self.size, erased: self.erased }))
     }
 
+    /// Returns why it stopped before the last row, if it did.
+    fn walk(
+        &mut self,
+        sql: &Connection,
+        checkpoint: Option<&Checkpoint>,
+        contents: &mut Contents,
+    ) -> Outcome<Option<&'static str>> {
+        let mut select = sql
+            .prepare("SELECT seq, at, run, kind, digest, nodes, salt, content FROM log WHERE seq >= ? ORDER BY seq")?;
+        let mut rows = select.query([if self.size == 0 { i64::MIN } else { int(self.size + 1) }])?;
+        while let Some(row) = rows.next()? {
+            if let Err(reason) = self.step(row, contents) {
+                return Ok(Some(reason));
+            }
+            if checkpoint.is_some_and(|checkpoint| checkpoint.size == self.size) {
+                self.root_at_checkpoint = Some(self.frontier.root());
+            }
+        }
+        Ok(None)
+    }
+
     /// The walk has stopped. Content that was removed before that comes first, unless a later erasure may explain it.
-    fn first_fault(mut self, sql: &Connection, reason: &str) -> Outcome<Verdict> {
+    fn first_fault(&mut self, sql: &Connection, reason: &str) -> Outcome<Verdict> {
         let stop = self.size + 1;
         if reason == MISSING || self.unexplained.is_empty() {
             return Ok(broken(stop, reason));
@@ -111,25 +134,23 @@ impl Walk {
             }
             Some(_) => None,
         };
-        let place = |verdict: &Verdict| if let Verdict::Broken { entry, .. } = verdict { *entry } else { u64::MAX };
-        self.silent_removal().into_iter().chain(fault).min_by_key(place)
+        earlier([self.silent_removal(), fault])
     }
 
-    fn against_checkpoint(&self, checkpoint: &Checkpoint, root: Option<Hash>) -> Option<Verdict> {
+    fn against_checkpoint(&self, checkpoint: &Checkpoint) -> Option<Verdict> {
         let size = checkpoint.size;
         if !self.keys.iter().any(|key| checkpoint.is_signed_by(key)) {
             Some(broken(1, "the checkpoint was altered, or belongs to another log"))
         } else if size > self.size {
             Some(broken(self.size + 1, format!("the log was rolled back: the checkpoint has {size} entries")))
         } else {
-            (root != Some(checkpoint.root))
+            (self.root_at_checkpoint != Some(checkpoint.root))
                 .then(|| broken(1, format!("the first {size} entries differ from those that the checkpoint covers")))
         }
     }
 
-    fn step(&mut self, row: &Row) -> Result<(), &'static str> {
+    fn step(&mut self, row: &Row, contents: &mut Contents) -> Result<(), &'static str> {
         const EDITED: &str = "it was edited, or moved from another place";
-        const ALTERED: &str = "its content was altered";
         let column = |index: usize| row.get_ref(index).map_err(|_| EDITED);
         // No run is hashed as an empty one, so an empty one must not pass for it.
         let text = |index| match column(index)?.as_str_or_null() {
@@ -156,11 +177,13 @@ impl Walk {
                 self.erased += 1;
                 self.unexplained.entry(run.to_owned()).or_insert(seq);
             }
-            (ValueRef::Blob(salt), ValueRef::Text(content))
-                if salt.try_into().is_ok_and(|salt| content_digest(salt, content) == *digest) =>
-            {
-                if matches!(kind, "erasure" | "key") {
-                    self.note(serde_json::from_slice(content).map_err(|_| ALTERED)?);
+            (ValueRef::Blob(salt), ValueRef::Text(content)) => {
+                let salt = salt.try_into().map_err(|_| ALTERED)?;
+                match kind {
+                    // The walk acts on these, so it checks them itself.
+                    "erasure" | "key" if content_digest(&salt, content) != *digest => return Err(ALTERED),
+                    "erasure" | "key" => self.note(serde_json::from_slice(content).map_err(|_| ALTERED)?),
+                    _ => contents.push(seq, salt, content, *digest),
                 }
             }
             _ => return Err(ALTERED),

@@ -55,6 +55,7 @@ pub fn begin(store: &Store, workspace: &str, task: &str) -> LiveRun {
         dry_run: false,
         caps: NO_CAPS,
         grants: Vec::new(),
+        flags: Default::default(),
         parent: None,
         version: "0.1.0".into(),
     };

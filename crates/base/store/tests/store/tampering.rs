@@ -73,6 +73,15 @@ fn each_change_to_each_entry_is_named_also_after_honest_appends() {
 }
 
 #[test]
+fn the_first_altered_content_is_named_among_megabytes() {
+    let (home, _) = history(&"long ".repeat(100_000));
+    for seq in 3..=ENTRIES {
+        let change = format!("UPDATE log SET content = content || ' ' WHERE seq >= {seq}");
+        assert_names(&changed(&home, &change), None, seq, "altered");
+    }
+}
+
+#[test]
 fn a_cut_leaves_a_gap_that_later_entries_do_not_close() {
     let home = changed(&history("words").0, "DELETE FROM log WHERE seq > 7");
     assert_names(&home, None, 8, "cut off");
