@@ -16,6 +16,7 @@ mod candidates;
 #[cfg(feature = "engine")]
 mod engine;
 mod error;
+mod examples;
 mod hardware;
 mod hub;
 mod located;
@@ -25,6 +26,7 @@ pub use candidates::{Candidate, candidates};
 #[cfg(feature = "engine")]
 pub use engine::{Model, ModelInfo};
 pub use error::{Error, Result};
+pub use examples::examples;
 pub use hardware::{Gpu, Hardware};
 pub use hub::{Download, Hub};
 pub use located::{Format, Located};

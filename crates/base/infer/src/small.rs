@@ -18,7 +18,7 @@ const TOOLS: [(&str, &str, &[&str]); 5] = [
 
 /// The system text and the tools for a small model, with no messages yet. Only tools in `offered` are kept.
 ///
-/// The engine adds worked examples by itself, so they never enter a stored conversation.
+/// Worked [`examples`](crate::examples) are added on the way to the model, so they never enter a stored conversation.
 pub fn small_model_prompt(offered: &[ToolSpec]) -> Prompt {
     let kept = TOOLS.into_iter().filter(|(name, ..)| offered.iter().any(|tool| tool.name == *name));
     let tools = kept.map(|(name, description, arguments)| {

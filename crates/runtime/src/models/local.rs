@@ -80,6 +80,7 @@ pub(super) async fn facts(service: &Service, provider: &Provider, model: &str) -
             Facts {
                 window: props["default_generation_settings"]["n_ctx"].as_u64().filter(|window| *window > 0),
                 small: is_small(&listed["data"][0]["meta"]["n_params"]),
+                native_tools: props["chat_template_caps"]["supports_tool_calls"].as_bool(),
                 vision: props["modalities"]["vision"].as_bool(),
                 ..Facts::default()
             }

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 use xr_protocol::{Message, Prompt, Reply, ToolSpec};
 
 use super::chat::{text_of, turn};
-use super::examples::examples;
 use super::template::spaced_json;
+use crate::examples;
 
 pub const CALL_LABEL: &str = "Action: ";
 pub const ANSWER_LABEL: &str = "Answer:";

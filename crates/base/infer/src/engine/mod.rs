@@ -2,7 +2,6 @@
 
 mod attention;
 mod chat;
-mod examples;
 mod grammar;
 mod labelled;
 mod model;

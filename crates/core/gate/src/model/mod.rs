@@ -94,7 +94,7 @@ impl Scope {
         loop {
             gate.person.check_interrupt()?;
             let bounds = match &mut model.backend {
-                Backend::Remote(link) => link.prepare(gate, prompt).await?,
+                Backend::Remote(link) => link.prepare(gate, prompt, model.small).await?,
                 #[cfg(feature = "builtin")]
                 Backend::Builtin(engine) => engine.prepare(gate, prompt).await?,
             };

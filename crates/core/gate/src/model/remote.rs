@@ -8,7 +8,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Client, Response};
 use url::Url;
 use xr_protocol::{Approver, Completion, Context, Effect, Event, Problem, Prompt, Result, Usage};
-use xr_providers::{Decoder, Encoder, Failure, FailureKind, KeyHeader, Price, Target};
+use xr_providers::{Decoder, Encoder, Failure, FailureKind, KeyHeader, Price, Target, ToolMode};
 use xr_store::Settlement;
 
 use super::{Attempt, Bounds, Setback, Shown};
@@ -59,11 +59,17 @@ impl Link {
         Ok(Self { encoder, remote, origin, client: None, token: None, token_worked: false, doubted_count: false })
     }
 
-    pub async fn prepare(&mut self, gate: &Gate, prompt: &Prompt) -> Result<Bounds, Stop> {
+    pub async fn prepare(&mut self, gate: &Gate, prompt: &Prompt, small: bool) -> Result<Bounds, Stop> {
         if let (Key::Command(command), None) = (&self.remote.key, &self.token) {
             (self.token, self.token_worked) = (Some(gate.fetch_token(command).await?), false);
         }
-        self.encoder.prepare(prompt);
+        if small && self.encoder.target().tool_mode == ToolMode::Constrained {
+            // Never trained to call tools, it would answer at once without having seen it done.
+            let messages = [xr_infer::examples(&prompt.tools), prompt.messages.clone()].concat();
+            self.encoder.prepare(&Prompt { messages, system: prompt.system.clone(), tools: prompt.tools.clone() });
+        } else {
+            self.encoder.prepare(prompt);
+        }
         let Target { context_window, max_output_tokens, .. } = *self.encoder.target();
         Ok(Bounds { input: self.encoder.input_bound(), window: context_window, longest_reply: max_output_tokens })
     }

@@ -35,10 +35,10 @@ pub fn examples(tools: &[ToolSpec]) -> Vec<Message> {
             "font_size is 14, in ui/style.yml.",
         ),
         (
-            "Make a file docs/todo.md that reminds me to call Sam.",
+            "Make a file docs/todo.md that reminds me to buy milk.",
             vec![(
                 "write",
-                json!({"path": "docs/todo.md", "content": "Call Sam\n"}),
+                json!({"path": "docs/todo.md", "content": "Buy milk\n"}),
                 "Wrote docs/todo.md (1 line).".into(),
             )],
             "I created docs/todo.md.",
@@ -50,9 +50,9 @@ pub fn examples(tools: &[ToolSpec]) -> Vec<Message> {
             "The volume is now 8.",
         ),
         (
-            "Which author does book.yml name?",
-            vec![read("book.yml", "title: Tides\nauthor: Mira\npages: 90")],
-            "The author is Mira.",
+            "Which genre does book.yml name?",
+            vec![read("book.yml", "title: Tides\ngenre: poetry\npages: 90")],
+            "The genre is poetry.",
         ),
     ];
 
@@ -61,9 +61,10 @@ pub fn examples(tools: &[ToolSpec]) -> Vec<Message> {
     for (task, steps, answer) in exchanges.into_iter().filter(|(_, steps, _)| steps.iter().all(is_offered)) {
         messages.push(Message::user(task));
         for (name, arguments, text) in steps {
-            let call = ToolCall { id: String::new(), name: name.into(), arguments: arguments.to_string() };
+            let call_id = format!("example{}", messages.len());
+            let call = ToolCall { id: call_id.clone(), name: name.into(), arguments: arguments.to_string() };
             messages.push(Message::Assistant(Reply { calls: vec![call], ..Reply::default() }));
-            messages.push(Message::Tool(ToolResult { text, ..ToolResult::default() }));
+            messages.push(Message::Tool(ToolResult { call_id, name: name.into(), text, ..ToolResult::default() }));
         }
         messages.push(Message::Assistant(Reply { text: answer.into(), ..Reply::default() }));
     }
