@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use xr_protocol::{Entry, Flags, Message, Mode, ModelName, Problem, Result, Resume};
+use xr_protocol::{Entry, Flags, Message, Mode, ModelName, Problem, Result, Resume, RunStart};
 use xr_store::{LogQuery, Run, RunQuery};
 
 use crate::Runtime;
@@ -51,13 +51,18 @@ impl Runtime {
         }
         let mut conversation = Conversation::default();
         for (run, last_step) in chain.into_iter().rev() {
-            let mut first_model = None;
+            let (mut first_model, mut unsaid) = (None, String::new());
             for record in self.store.records(&LogQuery { run: Some(run.id.clone()), ..LogQuery::default() })? {
                 match record.entry {
-                    Some(Entry::Start(start)) => (conversation.mode, conversation.flags) = (start.mode, start.flags),
+                    Some(Entry::Start(start)) => {
+                        (conversation.mode, conversation.flags, unsaid) = (start.mode, start.flags, start.task)
+                    }
                     Some(Entry::Prompt { system, small }) => conversation.system = Some((system, small)),
                     Some(Entry::Request(request)) => drop(first_model.get_or_insert(request.model)),
                     Some(Entry::Message { step, message }) if last_step.is_none_or(|last| step <= last) => {
+                        if matches!(message, Message::User(_)) {
+                            unsaid.clear();
+                        }
                         conversation.messages.push(message);
                     }
                     Some(_) => {}
@@ -66,6 +71,10 @@ impl Runtime {
                         return Err(problem.hint("Start a new conversation."));
                     }
                 }
+            }
+            // The run died between its start and its first message. A task that was cut must be given again.
+            if !unsaid.is_empty() && unsaid.chars().count() < RunStart::LONGEST_TASK {
+                conversation.messages.push(Message::user(unsaid));
             }
             conversation.model = first_model.or(conversation.model);
         }

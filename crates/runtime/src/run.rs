@@ -32,6 +32,9 @@ impl Runtime {
         let parent = request.resume.as_ref().map(|resume| self.parent(resume, &workspace)).transpose()?;
         let conversation =
             parent.as_ref().map(|(run, step)| self.conversation(run, *step)).transpose()?.unwrap_or_default();
+        if request.task == Default::default() && conversation.messages.is_empty() {
+            return Err(Problem::usage("there is no task to go on with").hint("Give it again.").into());
+        }
         request.flags = request.flags.after(conversation.flags.clone(), request.task == Default::default());
         let workspace = match (&parent, &request.workspace) {
             (Some((run, _)), None) => find_workspace(&self.home, &request.folder, Some(run.workspace.as_ref()))?,

@@ -100,6 +100,11 @@ pub struct RunStart {
     pub version: String,
 }
 
+impl RunStart {
+    /// In characters. The whole of a longer task is in the run's first message.
+    pub const LONGEST_TASK: usize = 2_000;
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     #[serde(flatten)]

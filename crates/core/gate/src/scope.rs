@@ -81,7 +81,7 @@ impl Scope {
         let (id, workspace) = (RunId::generate()?, terms.place.workspace.to_string_lossy().into_owned());
         let (sandbox, mode, dry_run) = (terms.place.tier.to_string(), terms.mode, terms.flags.dry_run);
         let start = secrets.masked_for_log(RunStart {
-            task: task.chars().take(2_000).collect(),
+            task: secrets.mask(task).chars().take(RunStart::LONGEST_TASK).collect(),
             workspace: workspace.clone(),
             sandbox: sandbox.clone(),
             mode,
