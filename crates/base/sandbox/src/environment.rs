@@ -52,6 +52,8 @@ fn confined(spec: &Spec, access: &Access, proxy_url: Option<&str>) -> BTreeMap<S
     // A container has its own programs, which the host's paths would not find.
     if spec.tier != Tier::Docker {
         set("PATH", "/usr/local/bin:/usr/bin:/bin");
+        // Without it, bash looks the user up on every start, through two supervised connections.
+        set("SHELL", "/bin/sh");
         for name in HARMLESS.split_whitespace().chain(CA_VARIABLES) {
             if let Some(value) = spec.env.get(name).filter(|value| !holds_password(value)) {
                 set(name, value);

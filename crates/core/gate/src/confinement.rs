@@ -42,16 +42,18 @@ pub fn scratch_folder(home: &Home, workspace: &Path) -> PathBuf {
     home.path.join("work").join(hex::encode(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())[..8]))
 }
 
+type Environment = BTreeMap<String, String>;
+
 pub(crate) struct Confinement {
     pub spec: Spec,
     /// The user's environment without the provider keys, for commands that run outside.
-    outside_env: BTreeMap<String, String>,
+    outside_env: Environment,
     pub history: History,
     pub command_grants: Mutex<Vec<CommandGrant>>,
     /// What is read-only because undo cannot keep it, with its size.
     pub frozen: Mutex<Vec<(PathBuf, u64)>>,
     started: OnceCell<Result<Arc<Confined>>>,
-    outside: OnceCell<Sandbox>,
+    outside: Mutex<Vec<(Environment, Arc<Sandbox>)>>,
     instructions_changed: Mutex<BTreeSet<PathBuf>>,
 }
 
@@ -95,7 +97,7 @@ impl Confinement {
             command_grants: Mutex::new(terms.grants.iter().filter_map(grants::for_commands).collect()),
             frozen: Mutex::default(),
             started: OnceCell::new(),
-            outside: OnceCell::new(),
+            outside: Mutex::default(),
             instructions_changed: Mutex::default(),
         })
     }
@@ -165,13 +167,18 @@ impl Gate {
     }
 
     /// Starts the commands that the user has let out. It confines nothing, but still ends their whole trees.
-    pub async fn outside(&self, inside: &Sandbox) -> Result<&Sandbox> {
+    pub async fn outside(&self, inside: &Sandbox) -> Result<Arc<Sandbox>> {
         let Confinement { spec, outside_env, outside, .. } = &self.confinement;
-        let Spec { executable, workspace, home, state, scratch, .. } = spec;
-        // Or a confined command could put a `git` of its own first on the PATH.
+        // Or a confined command could put a `git` of its own first on the PATH. A later grant can narrow it further.
         let env = inside.access().without_writable_paths(outside_env.clone());
-        let spec = Spec { env, ..Spec::new(Tier::None, executable, workspace, home, state, scratch) };
-        outside.get_or_try_init(|| Sandbox::start(spec, self.egress.requests.clone())).await.map_err(Problem::failure)
+        if let Some((_, started)) = lock(outside).iter().find(|(known, _)| *known == env) {
+            return Ok(started.clone());
+        }
+        let Spec { executable, workspace, home, state, scratch, .. } = spec;
+        let spec = Spec { env: env.clone(), ..Spec::new(Tier::None, executable, workspace, home, state, scratch) };
+        let started = Arc::new(Sandbox::start(spec, self.egress.requests.clone()).await.map_err(Problem::failure)?);
+        lock(outside).push((env, started.clone()));
+        Ok(started)
     }
 
     /// Logs and announces what the planting guard found, and returns a note for the model.
@@ -205,7 +212,8 @@ impl Gate {
     }
 
     async fn end_confinement(&self, confined: &Arc<Confined>) -> Result<Vec<FileChange>> {
-        if let Some(outside) = self.confinement.outside.get() {
+        let outside = std::mem::take(&mut *lock(&self.confinement.outside));
+        for (_, outside) in outside {
             outside.close().await.map_err(Problem::failure)?;
         }
         let findings = confined.sandbox.close().await;

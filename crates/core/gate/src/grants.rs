@@ -107,8 +107,7 @@ impl Gate {
             confined.sandbox.widen([wider]).await.map_err(Fault::failed)?;
             if grant.kind == GrantKind::Dir && confined.has_undo() {
                 let roots = changes::roots(&confined.sandbox.access());
-                changes::track(&confined, move |tracker| roots.iter().try_for_each(|root| tracker.add_root(root)))
-                    .await?;
+                changes::track(&confined, |tracker| roots.iter().try_for_each(|root| tracker.add_root(root)))?;
             }
         }
         Ok(())

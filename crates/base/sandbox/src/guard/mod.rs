@@ -42,7 +42,7 @@ impl Findings {
 /// The patrols of one sandbox's writable folders, and the commands that could be changing them.
 pub(crate) struct Guards {
     quarantine: Quarantine,
-    /// Held for a whole check, so never taken on the runtime's thread.
+    /// Held for a whole check, so the runtime's thread never waits for it during a first walk.
     patrols: Mutex<Vec<Patrol>>,
     wanted: Mutex<Vec<Area>>,
     commands: Mutex<Vec<Killer>>,
@@ -88,8 +88,12 @@ impl Guards {
     }
 
     pub async fn check(self: &Arc<Self>) -> Result<()> {
-        if lock(&self.wanted).is_empty() {
+        // Once the first walks are done a check costs what changed, which is usually less than a change of thread.
+        let wanted = lock(&self.wanted).len();
+        if wanted == 0 {
             return Ok(());
+        } else if self.patrols.try_lock().is_ok_and(|patrols| patrols.len() >= wanted) {
+            return self.check_now();
         }
         let guards = self.clone();
         off_thread(move || guards.check_now()).await

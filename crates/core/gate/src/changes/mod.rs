@@ -3,7 +3,6 @@
 mod preview;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use similar::TextDiff;
@@ -14,7 +13,7 @@ use xr_snapshot::{Change, History, Limits, State, Tracker, Turn};
 
 use crate::Stop;
 use crate::confinement::Confined;
-use crate::scope::{Gate, lock, off_thread};
+use crate::scope::{Gate, lock};
 
 const LONGEST_POLL: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -36,12 +35,11 @@ pub(crate) fn roots(access: &Access) -> Vec<PathBuf> {
 
 impl Gate {
     /// Waits for the baseline and for the folder's turn. `writes` are the paths that the effect is known to change.
-    pub(crate) async fn take_turn(&self, confined: &Arc<Confined>, writes: &[PathBuf]) -> Result<Option<Turn>, Stop> {
+    pub(crate) async fn take_turn(&self, confined: &Confined, writes: &[PathBuf]) -> Result<Option<Turn>, Stop> {
         let step = self.step.load(std::sync::atomic::Ordering::Relaxed);
         let (mut waited, mut pause) = (Duration::ZERO, Duration::from_millis(1));
         while confined.has_undo() {
-            let writes = writes.to_vec();
-            if let Some(turn) = track(confined, move |tracker| tracker.try_before(step, &writes)).await? {
+            if let Some(turn) = track(confined, |tracker| tracker.try_before(step, writes))? {
                 self.seen.note_turn();
                 self.freeze_unprotected(confined, &turn).await?;
                 return Ok(Some(turn));
@@ -57,10 +55,10 @@ impl Gate {
         Ok(None)
     }
 
-    pub(crate) async fn end_turn(&self, confined: &Arc<Confined>, turn: Option<Turn>) -> Result<(), Stop> {
+    pub(crate) fn end_turn(&self, confined: &Confined, turn: Option<Turn>) -> Result<(), Stop> {
         let Some(turn) = turn else { return Ok(()) };
         let jobs_alive = self.jobs.any_running();
-        let changes = track(confined, move |tracker| tracker.after(turn, jobs_alive)).await?;
+        let changes = track(confined, |tracker| tracker.after(turn, jobs_alive))?;
         changes.iter().for_each(|change| self.secrets.learn(&change.path));
         Ok(())
     }
@@ -86,8 +84,8 @@ impl Gate {
     }
 
     /// The baseline decides which files are read-only because undo cannot keep them.
-    pub(crate) async fn await_baseline(&self, confined: &Arc<Confined>) -> Result<(), Stop> {
-        if self.seen.had_turn() { Ok(()) } else { self.end_turn(confined, self.take_turn(confined, &[]).await?).await }
+    pub(crate) async fn await_baseline(&self, confined: &Confined) -> Result<(), Stop> {
+        if self.seen.had_turn() { Ok(()) } else { self.end_turn(confined, self.take_turn(confined, &[]).await?) }
     }
 
     /// The read-only paths at or under `path`, and their size in all.
@@ -98,13 +96,12 @@ impl Gate {
     }
 }
 
-pub(crate) async fn track<T: Send + 'static>(
-    confined: &Arc<Confined>,
-    work: impl FnOnce(&mut Tracker) -> xr_snapshot::Result<T> + Send + 'static,
+/// The baseline has a thread of its own. The rest costs what changed, which is usually less than a change of thread.
+pub(crate) fn track<T>(
+    confined: &Confined,
+    work: impl FnOnce(&mut Tracker) -> xr_snapshot::Result<T>,
 ) -> Result<T, Problem> {
-    let confined = confined.clone();
-    let work = move || lock(&confined.tracker).as_mut().ok_or(xr_snapshot::Error::Stopped).and_then(work);
-    off_thread(work).await?.map_err(Problem::failure)
+    lock(&confined.tracker).as_mut().ok_or(xr_snapshot::Error::Stopped).and_then(work).map_err(Problem::failure)
 }
 
 /// Changes as people read them: deletions first, a folder only if it is empty, and each `.git` as one line.

@@ -193,7 +193,7 @@ impl Scope {
 impl Gate {
     async fn perform_in_turn<T, F: Future<Output = Result<CommandOutput, Fault>>>(
         &self,
-        confined: &Arc<Confined>,
+        confined: &Confined,
         permit: Permit<T>,
         act: impl FnOnce(T) -> F,
     ) -> Result<CommandOutput, Fault> {
@@ -205,7 +205,7 @@ impl Gate {
         };
         let turn = self.take_turn(confined, &[]).await?;
         let output = self.perform(permit, act, describe).await;
-        self.end_turn(confined, turn).await?;
+        self.end_turn(confined, turn)?;
         output
     }
 
@@ -215,7 +215,7 @@ impl Gate {
         } else {
             // A background job may have planted a hook since the last command ended.
             confined.sandbox.check_plants().await.map_err(Problem::failure)?;
-            self.outside(&confined.sandbox).await?
+            &*self.outside(&confined.sandbox).await?
         };
         let stdin = if matches!(wait, Wait::Not) { Stdin::Pipe } else { Stdin::Null };
         let process = sandbox.spawn(&command, &self.place.folder, stdin).await.map_err(|error| match error {

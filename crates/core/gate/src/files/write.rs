@@ -4,7 +4,6 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use sha2::{Digest, Sha256};
@@ -61,7 +60,7 @@ impl Scope {
 impl Gate {
     async fn write(
         &self,
-        confined: &Arc<Confined>,
+        confined: &Confined,
         path: &str,
         change: impl FnOnce(Original) -> Result<Vec<u8>, Fault>,
     ) -> Result<(), Fault> {
@@ -112,7 +111,7 @@ impl Gate {
         };
         let turn = self.take_turn(confined, &writes).await?;
         let written = self.perform(permit, act, |()| String::new()).await;
-        self.end_turn(confined, turn).await?;
+        self.end_turn(confined, turn)?;
         written?;
         // A question has shown the diff already, and a dry run shows all of them at its end.
         if !asked && !self.dry_run {
