@@ -32,7 +32,15 @@ pub(crate) enum Unknown {
 enum Record {
     RowOnly,
     ByUser,
-    ByStep { entry: i64, step: u32 },
+    ByStep {
+        entry: i64,
+        step: u32,
+    },
+    /// A pin has changes, but no row.
+    OfPin {
+        entry: i64,
+        step: u32,
+    },
 }
 
 pub(crate) struct Batch<'a> {
@@ -99,6 +107,11 @@ impl<'a> Batch<'a> {
         if self.rows.len() >= MOST_ROWS || self.intake.waiting_bytes >= MOST_BYTES { self.flush() } else { Ok(()) }
     }
 
+    /// Never flushes, so that the change commits together with that of the name, which is added next.
+    pub fn add_for_pin(&mut self, change: Change, entry: i64, step: u32) {
+        self.rows.push((change, Record::OfPin { entry, step }));
+    }
+
     pub fn flush(&mut self) -> Result<()> {
         let store = self.store;
         store.transact(Commit::Quick, || self.write())
@@ -114,11 +127,15 @@ impl<'a> Batch<'a> {
     fn write(&mut self) -> Result<()> {
         self.intake.commit()?;
         for (change, record) in self.rows.drain(..) {
-            known::set(self.store, &change.path, change.after)?;
+            if !matches!(record, Record::OfPin { .. }) {
+                known::set(self.store, &change.path, change.after)?;
+            }
             match record {
                 Record::RowOnly => {}
                 Record::ByUser => changes::insert(self.store, None, 0, &change)?,
-                Record::ByStep { entry, step } => changes::insert(self.store, Some(entry), step, &change)?,
+                Record::ByStep { entry, step } | Record::OfPin { entry, step } => {
+                    changes::insert(self.store, Some(entry), step, &change)?
+                }
             }
         }
         Ok(())

@@ -137,6 +137,11 @@ impl Place {
         }
     }
 
+    #[allow(clippy::unnecessary_cast, reason = "the field's type differs between platforms")]
+    pub fn link_count(&self) -> io::Result<u64> {
+        Ok(sys::statat(&self.folder.0, &self.name, AtFlags::SYMLINK_NOFOLLOW)?.st_nlink as u64)
+    }
+
     pub fn enter(&self) -> io::Result<Folder> {
         Ok(Folder(self.open(PASS)?.into()))
     }

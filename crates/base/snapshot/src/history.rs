@@ -10,8 +10,8 @@ use crate::error::failed;
 use crate::state::{differs, nanos, report};
 use crate::store::changes::{self, Rows};
 use crate::store::entries::{self, Entry, EntryKind};
-use crate::store::{Store, content};
-use crate::{Change, ContentHash, Error, Plan, Result, git, prune, recovery, undo};
+use crate::store::{Store, content, pins};
+use crate::{Change, ContentHash, Error, Kind, Plan, Result, git, prune, recovery, undo};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -66,7 +66,8 @@ impl History {
 
     /// The net changes of a run, undone or not, deletions first. `path` selects a file or all of a folder.
     ///
-    /// Build output is left out, and so is a git index that was only refreshed. A run with no history has no changes.
+    /// Build output shows only if it was deleted, as one folder. A git index that was only refreshed is left out. A run
+    /// with no history has no changes.
     pub fn changes(&self, run: &str, from_step: Option<u32>, path: Option<&Path>) -> Result<Vec<Change>> {
         let store = Store::open(self)?;
         let Some(entry) = entries::of_run(&store, run)? else { return Ok(Vec::new()) };
@@ -131,7 +132,10 @@ impl History {
         let (store, workspace) = (Store::open(self)?, resolve(workspace)?);
         recovery::record_dead_runs(&store, slice::from_ref(&workspace))?;
         for entry in entries::newest_first(&store, &workspace, kind)? {
-            if !net_changes(&store, &entry, None, Rows::InForce)?.is_empty() {
+            // No undo brings build output back, so its deletion would keep a run the last one for ever.
+            let can_go_back =
+                |change: &Change| change.after.is_some() || change.before.is_some_and(|s| s.kind != Kind::BuildOutput);
+            if net_changes(&store, &entry, None, Rows::InForce)?.iter().any(can_go_back) {
                 return Ok(Some(entry));
             }
         }
@@ -147,7 +151,10 @@ fn net_changes(store: &Store, entry: &Entry, from_step: Option<u32>, rows: Rows)
     let mut net = Vec::new();
     for (path, steps) in changes::by_path(store, entry.id, from_step, rows)? {
         let (before, after) = (steps[0].before, steps[steps.len() - 1].after);
-        if differs(before, after) && !git::only_refreshed(store, &path, before, after)? {
+        if differs(before, after)
+            && pins::inode_at(store, &path).is_none()
+            && !git::only_refreshed(store, &path, before, after)?
+        {
             net.push(Change { path, before, after });
         }
     }

@@ -9,10 +9,11 @@
 //!   as [`Unprotected`].
 //! - All runs share one index of the last state seen of each path. A change is a difference from it, and commits with
 //!   the index row, so each change is recorded once and has one author.
-//! - Recording only reads the project. It follows no link, opens nothing but files and folders, and runs no program.
+//! - Recording only reads the project. It opens nothing but files and folders, runs no program, and follows no link
+//!   except to find git's index. The one trace that it leaves is the link count of a file with a name outside the roots.
 //! - Only the holder of a folder's turn records or restores there, and it first finishes what a dead process left.
-//! - Undo replaces only what the run left behind. It is journalled before its first write, and can be repeated from
-//!   any point.
+//! - Undo replaces only what the run left behind, and spares a file that it sees and has no copy of. It is journalled
+//!   before its first write, and can be repeated from any point.
 
 mod batch;
 mod build_output;
@@ -26,6 +27,7 @@ mod recovery;
 mod scan;
 mod state;
 mod store;
+mod survey;
 mod tracker;
 mod turn;
 mod undo;

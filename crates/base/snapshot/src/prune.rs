@@ -7,7 +7,7 @@ use crate::disk::within;
 use crate::scan::Scan;
 use crate::state::{Nanos, SECOND, now};
 use crate::store::changes::{self, Rows};
-use crate::store::{Commit, Store, claims, content, entries, known};
+use crate::store::{Commit, Store, claims, content, entries, known, pins};
 use crate::{Error, Result, git, recovery};
 
 const HOUR: Nanos = 3600 * SECOND;
@@ -90,6 +90,6 @@ fn sweep_after(store: &Store, remove: impl FnOnce() -> Result<()>) -> Result<u64
         content::sweep(store)
     })?;
     // Files go only once the deletion of their rows is safe, so that no row is ever left without its file.
-    store.transact(Commit::Quick, || content::sweep_files(store))?;
+    store.transact(Commit::Quick, || content::sweep_files(store).and_then(|()| pins::release(store, usize::MAX)))?;
     Ok(freed)
 }

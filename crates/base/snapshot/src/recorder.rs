@@ -12,13 +12,15 @@ use crate::batch::Credit;
 use crate::scan::{Outcome, Scan};
 use crate::state::{Nanos, now, report};
 use crate::store::claims::{self, Author, Claim};
-use crate::store::{Commit, Store, entries, known};
+use crate::store::{Commit, Store, entries, known, pins};
 use crate::turn::{self, Held, Locks};
 use crate::watch::{Dirty, Watch};
 use crate::{Change, Error, History, Result, Turn, Unprotected, prune, recovery};
 
 /// How long the end of a run waits for another run's effect.
 const PATIENCE_AT_END: Duration = Duration::from_secs(2);
+/// A baseline tidies only some of the pins, since those of every workspace are in one folder.
+const PINS_EXAMINED: usize = 256;
 
 pub(crate) struct Recorder {
     store: Store,
@@ -68,7 +70,9 @@ impl Recorder {
     pub fn take_baseline(&mut self, roots: Vec<PathBuf>, stop: &AtomicBool) -> Result<()> {
         let store = &self.store;
         let added: Vec<_> = roots.iter().filter(|root| !self.roots().contains(root)).cloned().collect();
-        store.transact(Commit::Quick, || known::mark_used(store, &added))?;
+        store.transact(Commit::Quick, || {
+            known::mark_used(store, &added).and_then(|()| pins::release(store, PINS_EXAMINED))
+        })?;
         prune::make_room(store)?;
         // Watching comes first, so that a write during the scan is seen by one of the two.
         added.iter().for_each(|root| self.watch.add(root, &store.history.excluded));
@@ -82,7 +86,8 @@ impl Recorder {
         scan.everything()?;
         let mut claim = self.claim.clone();
         claim.cover(roots);
-        let outcome = scan.commit(Commit::Quick, || claim.save(store))?;
+        let mut outcome = scan.commit(Commit::Quick, || claim.save(store))?;
+        outcome.pin(store, &claim.roots)?;
         (self.claim, self.locks) = (claim, locks);
         self.account_for(outcome);
         Ok(())
@@ -154,7 +159,7 @@ impl Recorder {
         let mut scan = Scan::new(store, roots, Credit::To(authors))?;
         (scan.watch, scan.written, scan.batch.reported_entry) = (Some(&mut self.watch), dirty.written, claim.entry);
         scan.paths(paths)?;
-        let outcome = scan.commit(commit, || {
+        let mut outcome = scan.commit(commit, || {
             if commit == Commit::Synced {
                 claim.entry = Some(entries::enter_run(store, &self.run, roots)?);
             }
@@ -163,11 +168,13 @@ impl Recorder {
             }
             claim.save(store)
         })?;
-        (self.claim, self.notifications_lost) = (claim, false);
+        self.claim = claim;
+        outcome.pin(&self.store, &self.claim.roots)?;
+        self.notifications_lost = false;
         Ok(self.account_for(outcome))
     }
 
-    fn account_for(&mut self, Outcome { changes, unkept }: Outcome) -> Vec<Change> {
+    fn account_for(&mut self, Outcome { changes, unkept, .. }: Outcome) -> Vec<Change> {
         let own: HashSet<&Path> = changes.iter().filter(|_| !unkept.is_empty()).map(|change| &*change.path).collect();
         for (path, state) in unkept {
             if self.accounted_for.insert(path.clone(), state.mtime) != Some(state.mtime) && !own.contains(&*path) {

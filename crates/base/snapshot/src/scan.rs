@@ -12,7 +12,10 @@ use crate::batch::{Batch, Credit, Unknown};
 use crate::disk::{Folder, Place, is_denied, is_gone, reachable, split, within};
 use crate::error::failed;
 use crate::state::{Inode, differs};
+use crate::store::claims::Author;
+use crate::store::pins::{self, Pin};
 use crate::store::{Commit, Store, changes, known};
+use crate::survey::Survey;
 use crate::watch::Watch;
 use crate::{Change, Error, Kind, Result, State, build_output};
 
@@ -23,6 +26,15 @@ pub(crate) struct Outcome {
     pub changes: Vec<Change>,
     /// Everything seen that undo could not put back, changed or not.
     pub unkept: Vec<(PathBuf, State)>,
+    linked: Vec<(PathBuf, State)>,
+}
+
+impl Outcome {
+    /// Pins the files seen that have names outside `roots`. One that cannot be pinned counts as unkept.
+    pub fn pin(&mut self, store: &Store, roots: &[PathBuf]) -> Result<()> {
+        self.unkept.extend(pins::add(store, roots, mem::take(&mut self.linked))?);
+        Ok(())
+    }
 }
 
 pub(crate) struct Scan<'a> {
@@ -39,6 +51,8 @@ pub(crate) struct Scan<'a> {
     /// Recorded after their content, so that a crash cannot make that content look new.
     opened: Vec<(PathBuf, Option<State>, State, Unknown)>,
     changed_links: HashSet<Inode>,
+    recorded_pins: HashSet<Inode>,
+    linked: Vec<(PathBuf, State)>,
     unkept: Vec<(PathBuf, State)>,
 }
 
@@ -55,17 +69,19 @@ impl<'a> Scan<'a> {
             vanished: Vec::new(),
             opened: Vec::new(),
             changed_links: HashSet::new(),
+            recorded_pins: HashSet::new(),
+            linked: Vec::new(),
             unkept: Vec::new(),
         })
     }
 
     pub fn everything(&mut self) -> Result<()> {
-        self.walk(self.roots.iter().cloned().collect())
+        self.walk(self.anchors(self.narrowed(self.roots.iter().cloned())?)?)
     }
 
     /// Scans these paths, all that is under them, and the other names of any hard link that changed.
     pub fn paths(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
-        self.walk(self.anchors(paths)?)?;
+        self.walk(self.anchors(self.narrowed(paths)?)?)?;
         let mut other_names = Vec::new();
         for inode in mem::take(&mut self.changed_links) {
             other_names.extend(known::names_of(self.store, inode)?.into_iter().map(|(path, _)| path));
@@ -78,11 +94,23 @@ impl<'a> Scan<'a> {
     }
 
     pub fn commit(self, commit: Commit, also: impl FnOnce() -> Result<()>) -> Result<Outcome> {
-        Ok(Outcome { changes: self.batch.commit(commit, also)?, unkept: self.unkept })
+        Ok(Outcome { changes: self.batch.commit(commit, also)?, unkept: self.unkept, linked: self.linked })
     }
 
     fn is_root(&self, path: &Path) -> bool {
         self.roots.iter().any(|root| root == path)
+    }
+
+    /// Replaces each whole root by what may have changed in it.
+    fn narrowed(&self, paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<PathBuf>> {
+        let (whole, mut paths): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| self.is_root(path));
+        if !whole.is_empty() {
+            let roots: Vec<_> = self.roots.iter().filter(|root| within(root, &whole)).cloned().collect();
+            let fenced = self.roots.iter().chain(&self.store.history.excluded).collect();
+            paths.extend(Survey { fenced, stop: self.stop }.suspects(self.store, &roots)?);
+            paths.extend(self.written.iter().filter(|path| !self.is_root(path)).cloned());
+        }
+        Ok(paths)
     }
 
     /// Raises each path until its parent is a protected folder that still exists, and adds the roots under it.
@@ -199,7 +227,7 @@ impl<'a> Scan<'a> {
     /// Completes the state of anything but a folder with its hash. `None` if it went away meanwhile.
     fn read(&mut self, place: &Place, path: &Path, known: Option<State>, seen: State) -> Result<Option<State>> {
         if seen.linked
-            && seen.mode & 0o222 != 0
+            && seen.is_writable()
             && let Some(watch) = &mut self.watch
         {
             watch.add_linked_file(path);
@@ -277,10 +305,11 @@ impl<'a> Scan<'a> {
         if protected || self.is_root(path) {
             return Ok(Kind::Folder);
         }
-        let left_out = if build_output::is_evident(place, &inside).map_err(failed("examine", path))? {
+        let is_evident = build_output::is_evident(place, &inside).map_err(failed("examine", path))?;
+        let left_out = if is_evident && !self.store.tracked_by_git.borrow_mut().includes(path) {
             same_output || !build_output::was_protected(self.store, path)?
         } else {
-            // A run that removes the evidence has not created the files, so it must not be credited with them.
+            // A run that removes the evidence or stages the files has not created them, and must not get the credit.
             same_output && self.batch.author(path, None).is_some()
         };
         Ok(if left_out { Kind::BuildOutput } else { Kind::Folder })
@@ -321,7 +350,9 @@ impl<'a> Scan<'a> {
     fn add(&mut self, path: PathBuf, known: Option<State>, seen: Option<State>, unknown: Unknown) -> Result<()> {
         if differs(known, seen) {
             self.changed_links.extend(known.iter().chain(&seen).filter(|state| state.linked).map(|state| state.inode));
+            self.record_pin(&path, known, seen)?;
         }
+        self.linked.extend(seen.filter(|seen| seen.linked && seen.is_kept()).map(|seen| (path.clone(), seen)));
         if let Some(seen) = seen
             && !seen.is_kept()
             && matches!(seen.kind, Kind::File | Kind::Symlink | Kind::ClosedFolder)
@@ -329,5 +360,22 @@ impl<'a> Scan<'a> {
             self.unkept.push((path.clone(), seen));
         }
         self.batch.add(path, known, seen, unknown)
+    }
+
+    /// Records what a step has left under the outside names of the file that was at `path`.
+    fn record_pin(&mut self, path: &Path, known: Option<State>, seen: Option<State>) -> Result<()> {
+        let Some(known) = known.filter(|known| known.linked) else { return Ok(()) };
+        let Some(&Author { entry, step, .. }) = self.batch.author(path, seen) else { return Ok(()) };
+        if !self.recorded_pins.insert(known.inode) {
+            return Ok(());
+        }
+        let path = pins::path_of(self.store, known.inode);
+        let after = match pins::find(self.store, known.inode)? {
+            Pin::Holds(place, state) if state.linked => self.read(&place, &path, seen, state)?,
+            Pin::Unreachable => None,
+            Pin::Holds(..) | Pin::Absent => return Ok(()),
+        };
+        self.batch.add_for_pin(Change { path, before: Some(known), after }, entry, step);
+        Ok(())
     }
 }

@@ -1,7 +1,8 @@
 //! What a path holds, and when two such states count as the same.
 
+use std::collections::HashSet;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -100,6 +101,14 @@ impl State {
         self.hash.is_some() || matches!(self.kind, Kind::Folder | Kind::Pipe)
     }
 
+    pub(crate) fn is_writable(&self) -> bool {
+        self.mode & 0o222 != 0
+    }
+
+    pub(crate) fn is_file_without_copy(&self) -> bool {
+        self.kind == Kind::File && !self.is_kept()
+    }
+
     /// Content that was not kept has no hash, and is known by its inode, size and time instead.
     pub(crate) fn same_content(&self, other: &Self) -> bool {
         use Kind::*;
@@ -178,10 +187,19 @@ impl Change {
     }
 }
 
-/// Changes as they are reported: without build output, deletions first, then by path.
+/// Changes as they are reported: deletions first, then by path. Build output shows only where it is gone, and not
+/// where it was made, rebuilt or moved along with its project.
 pub(crate) fn report(mut changes: Vec<Change>) -> Vec<Change> {
+    let output = |path: &Path, state: Option<State>| {
+        Some((state.filter(|state| state.kind == Kind::BuildOutput)?.inode, path.file_name()?.to_owned()))
+    };
+    let arrived: HashSet<_> = changes.iter().filter_map(|change| output(&change.path, change.after)).collect();
     changes.retain_mut(|change| {
-        change.before.take_if(|state| state.kind == Kind::BuildOutput);
+        if let Some(former) = output(&change.path, change.before)
+            && (arrived.contains(&former) || change.after.is_some_and(|state| state.is_folder()))
+        {
+            change.before = None;
+        }
         change.after.take_if(|state| state.kind == Kind::BuildOutput);
         differs(change.before, change.after)
     });

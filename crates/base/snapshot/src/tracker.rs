@@ -11,7 +11,8 @@ use crate::recorder::Recorder;
 use crate::turn::{self, Held};
 use crate::{Change, Error, History, Result};
 
-/// Something that undo could not put back: it is too large, over the quota, or unreadable.
+/// Something that undo could not put back: it is too large, over the quota or unreadable, or it has a name outside the
+/// roots and the history cannot link to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unprotected {
     pub path: PathBuf,

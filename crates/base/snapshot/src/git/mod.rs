@@ -1,9 +1,12 @@
-//! The little that the history knows of git: where its folders are, and when its index has not really changed.
+//! The little that the history knows of git: where its folders are, what it tracks, and when its index only looks changed.
 
 mod index;
+mod tracked;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+
+pub(crate) use tracked::Tracked;
 
 use crate::state::alike;
 use crate::store::{Store, changes, content, known};

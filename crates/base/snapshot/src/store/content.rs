@@ -35,7 +35,7 @@ fn file_of(store: &Store, hash: ContentHash) -> PathBuf {
     store.subfolder("content").join(hash.to_string())
 }
 
-fn contains(store: &Store, hash: ContentHash) -> Result<bool> {
+pub(crate) fn contains(store: &Store, hash: ContentHash) -> Result<bool> {
     store.exists("SELECT 1 FROM contents WHERE hash = ?", [hash])
 }
 

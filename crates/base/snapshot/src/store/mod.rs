@@ -6,7 +6,9 @@ mod columns;
 pub(crate) mod content;
 pub(crate) mod entries;
 pub(crate) mod known;
+pub(crate) mod pins;
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,11 +17,12 @@ use rusqlite::{Connection, Params, Row, Transaction, TransactionBehavior};
 use rusqlite_migration::{M, Migrations};
 
 use crate::error::failed;
+use crate::git::Tracked;
 use crate::{Error, History, Result};
 
 const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("schema.sql"))];
 const INDEX: &str = "index.db";
-const SUBFOLDERS: [&str; 4] = ["content", "incoming", "locks", "running"];
+const SUBFOLDERS: [&str; 5] = ["content", "incoming", "locks", pins::FOLDER, "running"];
 
 /// A commit always survives the process. A synced one survives the power too, as does every commit before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +35,7 @@ pub(crate) enum Commit {
 pub(crate) struct Store {
     db: Connection,
     pub history: History,
+    pub tracked_by_git: RefCell<Tracked>,
 }
 
 impl Store {
@@ -57,7 +61,7 @@ impl Store {
         }
         db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")?;
         db.set_prepared_statement_cache_capacity(32);
-        Ok(Self { db, history: history.clone() })
+        Ok(Self { db, history: history.clone(), tracked_by_git: RefCell::default() })
     }
 
     pub fn subfolder(&self, name: &str) -> PathBuf {

@@ -34,6 +34,7 @@ CREATE INDEX entries_by_workspace ON entries (workspace);
 CREATE INDEX entries_unfinished ON entries (id) WHERE NOT finished;
 
 -- `entry` is NULL for the user's changes, which tell undo whether git has been used since.
+-- `path` can be that of a pin: see pins.rs.
 CREATE TABLE changes (
     id INTEGER PRIMARY KEY,
     entry INTEGER,

@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use std::path::{Path, PathBuf};
 
-use super::{Reason, Request, git_rules, links};
+use super::{Reason, Request, git_rules, links, outside};
 use crate::batch::Credit;
 use crate::disk::{self, Place, reachable, split, within};
 use crate::error::failed;
 use crate::git::{self, equivalent};
 use crate::scan::Scan;
 use crate::state::{alike, differs};
-use crate::store::changes::{self, Recorded, Rows};
-use crate::store::{Commit, Store, claims, known};
+use crate::store::changes::{self, ByPath, Recorded, Rows};
+use crate::store::{Commit, Store, claims, known, pins};
 use crate::{Change, Kind, Result, State};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,12 +35,14 @@ pub(super) struct Item {
     /// The entry has earlier changes to the path, with someone else's in between.
     pub partial: bool,
     pub skips_build_output: bool,
+    /// For a pin, the path under which its conflict is reported.
+    pub pin_of: Option<PathBuf>,
 }
 
 impl Item {
     pub fn new(path: PathBuf, current: Option<State>, wanted: Option<State>, first_change: i64) -> Self {
         let verdict = Verdict::Restore;
-        Self { path, current, wanted, verdict, first_change, partial: false, skips_build_output: false }
+        Self { path, current, wanted, verdict, first_change, partial: false, skips_build_output: false, pin_of: None }
     }
 
     pub fn restores(&self) -> bool {
@@ -51,7 +53,7 @@ impl Item {
         Change { path: self.path.clone(), before: self.current, after: self.wanted }
     }
 
-    fn outcome(&self) -> Option<State> {
+    pub fn outcome(&self) -> Option<State> {
         if self.restores() { self.wanted } else { self.current }
     }
 
@@ -86,8 +88,11 @@ pub(super) fn decide(store: &Store, request: &Request) -> Result<Vec<Item>> {
     scan.commit(Commit::Quick, || Ok(()))?;
 
     let mut items = Vec::new();
-    for (path, steps) in recorded()? {
-        let mut item = judge(store, path, &steps)?;
+    let (of_pins, of_names): (ByPath, ByPath) =
+        recorded()?.into_iter().partition(|(path, _)| pins::inode_at(store, path).is_some());
+    for (path, steps) in of_names {
+        let current = known::get(store, &path)?;
+        let mut item = judge(store, path, &steps, current)?;
         if !is_asked(&item.path) {
             (item.verdict, item.skips_build_output) = (Verdict::Left, false);
         }
@@ -106,22 +111,25 @@ pub(super) fn decide(store: &Store, request: &Request) -> Result<Vec<Item>> {
         spare_without_folder(store, &entry.roots, &mut items)?;
         spare_full_folders(store, &mut items)?;
         if restored == items.iter().filter(|item| item.restores()).count() {
+            outside::add_pins(store, &entry.roots, of_pins, &mut items)?;
             return Ok(items);
         }
     }
 }
 
-fn judge(store: &Store, path: PathBuf, steps: &[Recorded]) -> Result<Item> {
+pub(super) fn judge(store: &Store, path: PathBuf, steps: &[Recorded], current: Option<State>) -> Result<Item> {
     let same = |a, b| equivalent(store, &path, a, b);
     let mut first = steps.len() - 1;
     while first > 0 && same(steps[first - 1].after, steps[first].before)? {
         first -= 1;
     }
     let wanted = steps[first].before.filter(|wanted| wanted.kind != Kind::Special);
-    let (left, current) = (steps[steps.len() - 1].after, known::get(store, &path)?);
+    let left = steps[steps.len() - 1].after;
+    // Undo spares a file that has no copy, and the user answers by moving it away.
+    let made_way = current.is_none() && left.is_some_and(|left| left.is_file_without_copy()) && !same(left, wanted)?;
     let verdict = if is(wanted, Kind::Hidden) || !differs(current, wanted) || !differs(current, steps[first].before) {
         Verdict::Settled
-    } else if same(current, left)? {
+    } else if made_way || same(current, left)? {
         Verdict::Restore
     } else if same(current, wanted)? || same(left, wanted)? {
         Verdict::Settled
@@ -172,7 +180,8 @@ pub(super) fn restored(items: &[Item]) -> Vec<Change> {
 }
 
 /// What has no copy can come back only by being moved back. If any of it cannot, then nothing else without a copy is
-/// dropped, because the run may have made it from the lost one.
+/// dropped, because the run may have made it from the lost one. A file without a copy is never dropped: it may be the
+/// user's, added while a command or a job ran.
 fn spare_unkept(items: &mut [Item]) {
     let sources = links::sources(&restored(items));
     let moved: HashSet<_> = sources.values().collect();
@@ -194,11 +203,13 @@ fn spare_unkept(items: &mut [Item]) {
             && !is(item.wanted, Kind::BuildOutput)
             && links::needs_source(&item.change())
     };
-    if items.iter().any(is_lost) {
-        for item in items.iter_mut().filter(|item| item.restores() && !moved.contains(&item.path)) {
-            if item.change().drops_unkept() {
-                item.leave_build_output_or(Reason::MayBeOnlyCopy);
-            }
+    let any_lost = items.iter().any(is_lost);
+    let drops_unkept = |item: &Item| item.restores() && !moved.contains(&item.path) && item.change().drops_unkept();
+    for item in items.iter_mut().filter(|item| drops_unkept(item)) {
+        if any_lost {
+            item.leave_build_output_or(Reason::MayBeOnlyCopy);
+        } else if is(item.current, Kind::File) {
+            item.verdict = Verdict::Spared(Reason::WouldBeLost);
         }
     }
 }

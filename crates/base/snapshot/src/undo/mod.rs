@@ -5,6 +5,7 @@ mod files;
 mod git_rules;
 mod journal;
 mod links;
+mod outside;
 mod restore;
 
 use std::collections::{HashMap, HashSet};
@@ -31,6 +32,10 @@ pub enum Reason {
     GitMovedOn,
     NotKept,
     MayBeOnlyCopy,
+    /// A file that is too large or unreadable, which undo would have to remove or replace.
+    WouldBeLost,
+    /// The hard links to it from outside the roots stay as they are, even if the path itself goes back.
+    OutsideNames,
     /// The system refused the write, or the stored copy is damaged.
     Failed(String),
 }
@@ -45,6 +50,8 @@ impl fmt::Display for Reason {
             Self::GitMovedOn => "git has been used since, so its state stays as it is",
             Self::NotKept => "no copy was kept: it was too large or unreadable",
             Self::MayBeOnlyCopy => "it may hold the only copy of something that was not kept",
+            Self::WouldBeLost => "it is too large or unreadable, so it has no copy; move or delete it, and try again",
+            Self::OutsideNames => "its hard links outside the folder are not put back, and may hold what the run wrote",
             Self::Failed(cause) => cause,
         })
     }
@@ -71,7 +78,9 @@ pub struct Plan {
     pub conflicts: Vec<Conflict>,
     /// Build output that stays as it is now, and may need a rebuild.
     pub build_output: Vec<PathBuf>,
-    /// Those of `changes` that a redo could not take back: the run's own build output, or its oversized files.
+    /// Build output that was deleted, which only a rebuild brings back.
+    pub deleted_build_output: Vec<PathBuf>,
+    /// Those of `changes` that a redo could not take back, such as the run's own build output.
     pub irreversible: Vec<PathBuf>,
     /// An interrupted undo or redo was finished first, which may have left nothing to do.
     pub resumed: bool,
@@ -102,12 +111,17 @@ impl Plan {
         let resumed = entries::unfinished(&store, &request.entry.roots)?.is_some();
         let _turn = recovery::take_turn(&store, &request.entry.roots)?;
         let items = decide::decide(&store, &request)?;
-        let build_output = items.iter().filter(|item| item.skips_build_output).map(|item| item.path.clone()).collect();
+        let (mut build_output, mut deleted_build_output) = (Vec::new(), Vec::new());
+        for item in items.iter().filter(|item| item.skips_build_output) {
+            let stays = !item.restores() && item.current.is_some_and(|current| current.is_folder());
+            if stays { &mut build_output } else { &mut deleted_build_output }.push(item.path.clone());
+        }
         let Applied { changes, conflicts } = outcome(&items);
         let moved: HashSet<_> = links::sources(&changes).into_values().collect();
         let dropped = changes.iter().filter(|change| change.drops_unkept() && !moved.contains(&change.path));
         let irreversible = dropped.map(|change| change.path.clone()).collect();
-        Ok(Self { changes, conflicts, build_output, irreversible, resumed, source: Source { store, request } })
+        let source = Source { store, request };
+        Ok(Self { changes, conflicts, build_output, deleted_build_output, irreversible, resumed, source })
     }
 
     /// Checks every path again, and does what is still safe. It never does more than the plan listed.
@@ -118,7 +132,7 @@ impl Plan {
         let _turn = recovery::take_turn(store, &request.entry.roots)?;
         let mut items = decide::decide(store, request)?;
         let listed: HashMap<&PathBuf, Option<State>> = self.changes.iter().map(|c| (&c.path, c.after)).collect();
-        if items.iter().any(|item| item.restores() && listed.get(&item.path) != Some(&item.wanted)) {
+        if named(&items).any(|item| item.restores() && listed.get(&item.path) != Some(&item.wanted)) {
             return Err(Error::Stale);
         }
         let mut spared = journal::carry_out(store, request, &items)?;
@@ -133,8 +147,13 @@ impl Plan {
     }
 }
 
+/// The items that are paths of the project, and not pins.
+fn named(items: &[Item]) -> impl Iterator<Item = &Item> {
+    items.iter().filter(|item| item.pin_of.is_none())
+}
+
 fn outcome(items: &[Item]) -> Applied {
-    let mut changes = decide::restored(items);
+    let mut changes: Vec<_> = named(items).filter(|item| item.restores()).map(Item::change).collect();
     changes.sort_by_key(Change::kind);
     let conflict = |item: &Item| {
         let reason = match &item.verdict {
@@ -144,5 +163,11 @@ fn outcome(items: &[Item]) -> Applied {
         };
         Some(Conflict { path: item.path.clone(), reason })
     };
-    Applied { changes, conflicts: items.iter().filter_map(conflict).collect() }
+    let of_pins = items.iter().filter(|item| conflict(item).is_some()).filter_map(|item| item.pin_of.clone());
+    let of_pins = of_pins.map(|path| Conflict { path, reason: Reason::OutsideNames });
+    let mut conflicts: Vec<_> = named(items).filter_map(conflict).chain(of_pins).collect();
+    // The sort is stable, so a path's own reason is the one that stays.
+    conflicts.sort_by(|a, b| a.path.cmp(&b.path));
+    conflicts.dedup_by(|later, first| later.path == first.path);
+    Applied { changes, conflicts }
 }

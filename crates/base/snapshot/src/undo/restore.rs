@@ -12,7 +12,7 @@ use super::{Reason, SCRATCH_PREFIX, git_rules, links};
 use crate::disk::{Folder, Place, is_gone, reachable, split, within};
 use crate::error::failed;
 use crate::state::Inode;
-use crate::store::{Store, known};
+use crate::store::{Store, known, pins};
 use crate::{Change, Kind, Result, State};
 
 /// Above this many changes, one sync of everything is quicker than one for each.
@@ -179,6 +179,7 @@ impl<'a> Restore<'a> {
             // An inode number can have served two files, and then goes to the first group.
             if !self.mended.contains(&wanted.inode) {
                 let others = known::names_of(self.files.store, wanted.inode)?.into_iter().map(|(path, _)| path);
+                let others = others.chain([pins::path_of(self.files.store, wanted.inode)]);
                 hosts.extend(others.filter(|path| self.files.is_intact(path, &wanted)));
                 hosts.extend(members.iter().map(|member| member.path.clone()));
             }
@@ -231,7 +232,8 @@ impl<'a> Restore<'a> {
         if stays || self.admit(&place, change)?.is_none() {
             return Ok(());
         }
-        match (found.is_folder(), is_unrecorded) {
+        let is_build_output = is_unrecorded && change.before.is_some_and(|now| now.kind == Kind::BuildOutput);
+        match (found.is_folder(), is_build_output) {
             (false, _) => Ok(place.remove_file()?),
             (true, true) => Ok(self.files.remove_tree(&change.path)?),
             (true, false) => place.remove_folder().map_err(|error| match error.kind() {

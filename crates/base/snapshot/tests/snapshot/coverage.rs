@@ -103,7 +103,7 @@ fn read_only_and_closed_entries() {
         world.assert_reversible(&["chmod 755 fixed; rm fixed/f; chmod 555 fixed; chmod 000 g d"]);
 
         let original = world.tree();
-        world.run("hide", &["echo lost > d/e/f; chmod 000 d/e d; echo lost > g; chmod 000 g; mkdir -m 0 new"]);
+        world.run("hide", &["echo lost > d/e/f; chmod 000 d/e d; chmod 000 g; mkdir -m 0 new"]);
         assert_eq!(world.undo("hide").conflicts, []);
         world.assert_tree(&original, "undo");
     });
@@ -159,6 +159,7 @@ fn a_file_moved_into_build_output_comes_back() {
 fn build_output_moves_back_with_its_project_and_outlives_its_evidence() {
     let world = World::new("mkdir -p app/node_modules/x; touch app/package.json app/node_modules/x/index.js");
     world.assert_reversible(&["mv app renamed"]);
+    assert_eq!(world.changes("reversible"), ["-app", "-app/package.json", "+renamed", "+renamed/package.json"]);
     let original = world.tree();
     world.run("run", &["rm app/package.json"]);
     assert_eq!(world.summary(&world.undo("run").changes), ["+app/package.json"]);
@@ -179,6 +180,60 @@ fn the_runs_own_build_output_goes_unless_it_was_used_since() {
 }
 
 #[test]
+fn deleted_build_output_is_reported_as_deleted() {
+    let world = World::new(&format!("for d in a b c; do mkdir -p $d/deep; {TAG} > $d/CACHEDIR.TAG; done"));
+    world.run("run", &[&format!("mkdir new; {TAG} > new/CACHEDIR.TAG; rm -r a b c/deep; mv new b")]);
+    assert_eq!(world.changes("run"), ["-a"]);
+    let plan = world.history.plan_undo("run", None, None).unwrap();
+    assert_eq!((plan.deleted_build_output, plan.build_output), (vec![world.path("a")], vec![world.path("b")]));
+    assert_eq!(world.history.last_run(&world.workspace).unwrap(), None);
+}
+
+#[test]
+fn a_large_file_that_the_user_added_beside_a_job_stays() {
+    let world = World::new("").limited(1 << 20, 100);
+    let mut tracker = world.start("run");
+    let turn = tracker.before(1, &[]).unwrap();
+    tracker.after(turn, true).unwrap();
+    world.sh("mkdir d; seq 1000 > d/video");
+    world.step(&mut tracker, 2, "touch small");
+    tracker.finish().unwrap();
+    let conflicts = [world.conflict("d", Reason::NotEmpty), world.conflict("d/video", Reason::WouldBeLost)];
+    assert_eq!(world.undo("run").conflicts, conflicts);
+    assert_eq!(world.sh("ls; grep -c . d/video"), "d\n1000\n");
+}
+
+#[test]
+fn a_file_that_grew_too_large_goes_back_once_it_is_moved_away() {
+    let world = World::new("echo 0 > f").limited(1 << 20, 100);
+    world.run("run", &["seq 1000 >> f"]);
+    assert_eq!(world.undo("run").conflicts, [world.conflict("f", Reason::WouldBeLost)]);
+    world.sh("mv f grown");
+    assert_eq!(world.undo("run").conflicts, []);
+    assert_eq!(world.sh("cat f; grep -c . grown"), "0\n1001\n");
+}
+
+#[test]
+fn unreadable_files_are_not_destroyed() {
+    as_ordinary_user(|| {
+        let world = World::new("");
+        world.run("run", &["mkdir d; echo 1 > d/f; echo 2 > g; chmod 000 d g"]);
+        let conflicts = [world.conflict("d", Reason::NotEmpty), world.conflict("g", Reason::WouldBeLost)];
+        assert_eq!(world.undo("run").conflicts, conflicts);
+        assert_eq!(world.sh("chmod 700 d g; cat d/f g"), "1\n2\n");
+    });
+}
+
+#[test]
+fn a_rescan_of_many_folders_misses_nothing() {
+    let world = World::new("seq 300 | xargs mkdir; for d in *; do echo $d > $d/f; done");
+    tick();
+    world.run("first", &["true"]);
+    world.sh("echo users > 7/f; rm 8/f; mkdir 9/new; echo users > 9/new/f");
+    world.assert_reversible(&["rm -r 7 9; for f in */f; do ln $f ../link; echo runs > ../link; rm ../link; done"]);
+}
+
+#[test]
 fn what_is_too_large_is_reported_once() {
     let world = World::new("seq 1000 > large; echo 1 > small").limited(1 << 20, 100);
     let mut tracker = world.start("run");
@@ -193,6 +248,9 @@ fn what_is_too_large_is_reported_once() {
     world.sh("seq 100 > later");
     assert_eq!(unprotected(2, "true"), [Unprotected { path: world.path("later"), bytes: 292 }]);
     assert_eq!(unprotected(3, "true"), []);
+    tick();
+    world.run("warm", &["true"]);
+    assert_eq!(world.start("next").before(1, &[]).unwrap().unprotected.len(), 3);
 }
 
 #[test]

@@ -15,9 +15,10 @@ use crate::world::{Tree, World, this_test};
 const WRITES: &str = "write,pwrite64,fsync,fdatasync,ftruncate,?rename,?renameat,renameat2,?unlink,unlinkat,?mkdir,\
                       mkdirat,linkat,symlinkat,mknodat,fchmod,fchownat";
 const SETUP: &str = "mkdir -p d/e fixed; echo 1 > d/e/f; echo 2 > fixed/f; chmod 555 fixed; ln -s d link
-                     echo original > ../outside; ln ../outside shared; echo 3 > a; ln a b; seq 1000 > large";
+                     echo original > ../outside; ln ../outside shared; echo 3 > a; ln a b; seq 1000 > large
+                     echo original > ../parted; ln ../parted last";
 const EFFECT: &str = "rm -r d link a b; echo file > d; mkdir new; mv large new/; echo damaged > shared
-                      chmod 755 fixed; echo 4 > fixed/f; chmod 555 fixed";
+                      chmod 755 fixed; echo 4 > fixed/f; chmod 555 fixed; echo damaged > last; rm last";
 
 fn new_world(setup: &str) -> World {
     // A sync makes no difference to a killed process, and costs nothing in memory.
@@ -94,7 +95,7 @@ fn assert_undone(world: &World, original: &Tree, fault: &str) {
         plan => assert_eq!(plan.unwrap().apply().unwrap().conflicts, [], "{fault}"),
     }
     world.assert_tree(original, fault);
-    assert_eq!(world.read("../outside"), "original\n", "{fault}");
+    assert_eq!([world.read("../outside"), world.read("../parted")], ["original\n"; 2], "{fault}");
 }
 
 #[test]
@@ -108,7 +109,8 @@ fn the_first_baseline() {
         tracker.after(turn, false).map(drop)
     };
     let prepare = || {
-        let world = new_world("echo 1 > small; printf %01100000d 0 > large; echo original > ../outside");
+        let world =
+            new_world("echo 1 > small; printf %01100000d 0 > large; echo original | tee ../outside > ../parted");
         let original = world.tree();
         (world, original)
     };

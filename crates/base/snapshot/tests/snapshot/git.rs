@@ -166,3 +166,41 @@ fn a_snapshot_never_writes_in_the_project() {
     world.assert_tree(&original, "a snapshot");
     assert_eq!(world.sh("find . -cnewer ../stamp; git fsck"), "");
 }
+
+const MODULES: &str = "mkdir -p app/node_modules/x; touch app/package.json; echo 0 > app/node_modules/x/index.js";
+
+#[test]
+#[ignore = "needs git"]
+fn build_output_that_git_tracks_is_protected() {
+    for (options, then) in [
+        ("", "true"),
+        ("--object-format=sha256", "git update-index --index-version 4"),
+        ("", "git update-index --split-index"),
+        ("--separate-git-dir=../git", "true"),
+    ] {
+        let world = World::new(&format!("OPTIONS={options}; {MODULES}; {REPOSITORY}; {then}"));
+        world.sh("echo edit >> app/node_modules/x/index.js; mkdir app/__pycache__");
+        let mut tracker = Tracker::start(&world.history, &[world.path("app")], "run").unwrap();
+        let changes = world.step(&mut tracker, 1, "git reset -q --hard; touch app/__pycache__/untracked.pyc");
+        assert_eq!(world.summary(&changes), ["~app/node_modules/x/index.js"], "{options} {then}");
+        world.undo("run");
+        assert_eq!(world.read("app/node_modules/x/index.js"), "0\nedit\n");
+    }
+}
+
+#[test]
+#[ignore = "needs git"]
+fn staging_build_output_protects_it_and_does_not_make_it_the_runs() {
+    let world = repository(MODULES);
+    world.run("stage", &["git add app"]);
+    assert!(world.changes("stage").iter().all(|change| !change.contains("node_modules")));
+    world.assert_reversible(&["rm app/node_modules/x/index.js"]);
+    assert_eq!(world.undo("stage").conflicts, []);
+    assert_eq!(world.read("app/node_modules/x/index.js"), "0\n");
+}
+
+#[test]
+fn an_index_that_cannot_be_read_protects_build_output() {
+    let world = World::new(&format!("{MODULES}; mkdir .git; echo damaged > .git/index"));
+    world.assert_reversible(&["rm app/node_modules/x/index.js"]);
+}

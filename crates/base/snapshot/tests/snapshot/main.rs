@@ -6,6 +6,7 @@ mod coverage;
 #[cfg(target_os = "linux")]
 mod crashes;
 mod git;
+mod outside_links;
 mod random;
 mod store;
 mod undo;
