@@ -145,6 +145,7 @@ impl<'a> Transcript<'a> {
         }
         match (&result.error, result.status) {
             (Some(problem), Status::Error) => self.screen.problem(problem),
+            (_, Status::Interrupted) if result.run.is_none() => err.line(YELLOW, "Interrupted."),
             (_, Status::Interrupted) => err.line(YELLOW, "Interrupted. Go on with `xr --continue`."),
             (Some(problem), _) => err.line(YELLOW, format_args!("Stopped: {problem}")),
             (None, _) => {}

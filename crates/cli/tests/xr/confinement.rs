@@ -8,6 +8,7 @@ use crate::fixture::{Ran, World, holds};
 const SECRET: &str = "s3cr3t-Zq81xLm02pQw77";
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_script_cannot_delete_beside_the_workspace_and_the_model_is_told_why() {
     for tier in ["namespaces", "landlock"] {
         let world = World::new(vec![Turn::bash("sh clean.sh")]);
@@ -142,6 +143,7 @@ fn explain_judges_effects_and_not_text() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_dry_run_shows_the_diff_and_changes_nothing() {
     let turns =
         || vec![Turn::call("write", json!({"path": "new", "content": "made\n"})), Turn::bash("cat new >>a; rm -r d")];

@@ -50,6 +50,7 @@ fn a_host_needs_an_exact_entry_and_so_does_each_redirect() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_local_service_can_be_granted_as_a_forward() {
     for tier in ["namespaces", "landlock"] {
         let (service, _) = site(|_| html(""));

@@ -56,6 +56,7 @@ fn undo_spares_the_users_work_and_can_be_narrowed() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn what_undo_cannot_keep_is_read_only_until_allowed() {
     for tier in ["namespaces", "landlock"] {
         let turn = Turn::bash("echo x >data/big; rm data/big; echo y >small");

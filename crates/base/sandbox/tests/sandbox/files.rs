@@ -13,6 +13,7 @@ fn fingerprint(path: &Path) -> (i64, i64, Vec<u8>) {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn secrets_cannot_be_read() {
     for tier in ALL {
         let mut world = World::new(tier);
@@ -53,6 +54,7 @@ fn the_machines_private_settings_are_hidden() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn readable_files_outside_cannot_be_changed() {
     for tier in ALL {
         let mut world = World::new(tier);
@@ -95,6 +97,7 @@ async fn swapping_a_link_during_chmod_changes_nothing_outside() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn ordinary_file_work_passes_and_private_folders_last() {
     for tier in CONFINED {
         let world = World::new(tier);
@@ -108,6 +111,7 @@ async fn ordinary_file_work_passes_and_private_folders_last() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn shared_memory_is_private() {
     for tier in ALL {
         let world = World::new(tier);
@@ -124,6 +128,7 @@ async fn shared_memory_is_private() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn read_only_mode_leaves_only_the_private_folders_writable() {
     for tier in CONFINED {
         let mut world = World::new(tier);
@@ -143,6 +148,7 @@ async fn read_only_mode_leaves_only_the_private_folders_writable() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn state_and_credentials_stay_hidden_when_home_is_the_workspace() {
     for tier in CONFINED {
         let mut world = World::new(tier);
@@ -176,6 +182,7 @@ async fn state_and_credentials_stay_hidden_when_home_is_the_workspace() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn widening_spares_running_jobs() {
     for tier in CONFINED {
         let world = World::new(tier);
@@ -194,6 +201,7 @@ async fn widening_spares_running_jobs() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn links_left_by_one_run_do_not_widen_the_next() {
     for tier in CONFINED {
         let mut world = World::new(tier);
@@ -220,6 +228,7 @@ async fn links_left_by_one_run_do_not_widen_the_next() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn an_overlay_keeps_changes_from_the_workspace() {
     let mut world = World::new(Tier::Namespaces);
     world.write("ws/folder/old", "old");

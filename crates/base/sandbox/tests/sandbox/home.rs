@@ -7,6 +7,7 @@ use xr_sandbox::Grant;
 use crate::fixture::*;
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn a_granted_path_has_its_usual_spelling_for_as_long_as_the_grant() {
     for tier in CONFINED {
         let mut world = World::new(tier);
@@ -33,6 +34,7 @@ async fn a_granted_path_has_its_usual_spelling_for_as_long_as_the_grant() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn granting_all_of_home_leaves_caches_writable_and_credentials_hidden() {
     for tier in CONFINED {
         let mut world = World::new(tier);
@@ -45,6 +47,7 @@ async fn granting_all_of_home_leaves_caches_writable_and_credentials_hidden() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn furnishing_follows_no_link_that_a_command_left() {
     for tier in CONFINED {
         let mut world = World::new(tier);

@@ -74,6 +74,7 @@ async fn host_sockets_need_a_grant(tier: Tier) {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn the_hosts_services_are_closed_until_granted() {
     for tier in ALL {
         host_services_need_a_forward(tier).await;
@@ -89,6 +90,7 @@ async fn the_second_tier_works_where_descriptors_cannot_be_borrowed() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn a_command_cannot_pass_the_hosts_socket_off_as_its_own() {
     for tier in ALL {
         let world = World::new(tier);
@@ -103,6 +105,7 @@ async fn a_command_cannot_pass_the_hosts_socket_off_as_its_own() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn udp_is_no_way_out() {
     for tier in ALL {
         let world = World::new(tier);
@@ -114,6 +117,7 @@ async fn udp_is_no_way_out() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn a_server_lasts_between_commands_and_the_user_can_open_it() {
     for tier in CONFINED {
         let world = World::new(tier);
@@ -136,6 +140,7 @@ async fn a_server_lasts_between_commands_and_the_user_can_open_it() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn commands_reach_hosts_through_the_proxy() {
     for tier in CONFINED {
         let world = World::new(tier);

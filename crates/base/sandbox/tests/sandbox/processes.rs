@@ -11,6 +11,7 @@ const DAEMON: &str =
     "(setsid bash -c 'trap \"\" TERM HUP; touch ready; exec sleep 600' &); until [ -e ready ]; do sleep 0.01; done";
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn input_output_and_status_are_the_shells() {
     for tier in ALL {
         let world = World::new(tier);
@@ -31,6 +32,7 @@ async fn input_output_and_status_are_the_shells() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn a_kill_ends_one_commands_daemons_and_no_others() {
     for tier in ALL {
         let world = World::new(tier);
@@ -48,6 +50,7 @@ async fn a_kill_ends_one_commands_daemons_and_no_others() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn nothing_outlives_the_sandbox() {
     for tier in ALL {
         let world = World::new(tier);
@@ -62,6 +65,7 @@ async fn nothing_outlives_the_sandbox() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn nothing_outlives_xr_when_it_is_killed() {
     for tier in ALL {
         let world = World::new(tier);
@@ -74,6 +78,7 @@ async fn nothing_outlives_xr_when_it_is_killed() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn other_processes_are_out_of_reach() {
     for tier in ALL {
         let world = World::new(tier);
@@ -100,6 +105,7 @@ async fn other_processes_are_out_of_reach() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn commands_can_signal_each_other_but_not_their_helpers() {
     for tier in CONFINED {
         let world = World::new(tier);
@@ -117,6 +123,7 @@ async fn commands_can_signal_each_other_but_not_their_helpers() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn dangerous_system_calls_are_off_and_new_terminals_work() {
     for tier in CONFINED {
         let world = World::new(tier);
@@ -142,6 +149,7 @@ async fn a_tier_that_cannot_be_enforced_does_not_start() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn the_probe_falls_back_where_namespaces_are_forbidden() {
     assert_eq!(xr_sandbox::probe().tier, Tier::Namespaces);
     let forbidden = std::thread::spawn(|| {
@@ -153,6 +161,7 @@ async fn the_probe_falls_back_where_namespaces_are_forbidden() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_descriptor_that_xr_inherited_is_not_passed_on() {
     for tier in CONFINED {
         let world = World::new(tier);
@@ -164,6 +173,7 @@ fn a_descriptor_that_xr_inherited_is_not_passed_on() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn commands_run_side_by_side_from_other_tasks() {
     for tier in ALL {
         let world = World::new(tier);

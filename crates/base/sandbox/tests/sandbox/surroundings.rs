@@ -14,6 +14,7 @@ async fn note_on(sandbox: &Sandbox, command: &str) -> String {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn a_write_beside_the_workspace_fails_and_is_explained() {
     for (tier, shared) in CONFINED.into_iter().flat_map(|tier| [(tier, "/tmp"), (tier, "/var/tmp")]) {
         for inner in ["", "deep/project"] {
@@ -36,6 +37,7 @@ async fn a_write_beside_the_workspace_fails_and_is_explained() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn only_real_blocks_are_explained_when_a_command_succeeds() {
     for tier in CONFINED {
         let world = World::new(tier);

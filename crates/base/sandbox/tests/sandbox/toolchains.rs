@@ -41,6 +41,7 @@ async fn works(prepare: impl Fn(&mut World), script: &str, last_line: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces"]
 async fn cargo_builds_and_tests_with_a_private_home() {
     let toolchain = |world: &mut World| {
         let mut bin = PathBuf::from(env!("CARGO")).with_file_name("");
