@@ -15,7 +15,9 @@ pub enum Error {
     Spawn(String),
     #[error("the sandbox's helper process stopped answering ({0}); start a new run")]
     Helper(#[source] io::Error),
-    #[error("the check for planted hooks and settings failed: {0}. Look there before running git or an agent in it")]
+    #[error(
+        "the check for planted hooks and settings failed: {0}. Mend that, and run `xr quarantine` before using git or an agent in the workspace"
+    )]
     Guard(#[source] io::Error),
     #[error("nothing is set aside under the id {0}; list the plants to see their ids")]
     UnknownPlant(String),

@@ -105,7 +105,7 @@ impl History {
         let store = Store::open(self)?;
         let entry = entries::of_run(&store, run)?.ok_or_else(|| Error::NoHistory(format!("run {run}")))?;
         let path = path.map(|path| entry.locate(path));
-        Plan::new(store, undo::Request { entry, from_step, path })
+        Plan::new(store, undo::Request { entry, from_step, path, force: false })
     }
 
     /// Lists what it takes to revert an undo.
@@ -114,7 +114,7 @@ impl History {
         let entry = entries::by_id(&store, undo.id)?
             .filter(|entry| entry.kind == EntryKind::Undo)
             .ok_or_else(|| Error::NoHistory(format!("the undo of run {}", undo.run)))?;
-        Plan::new(store, undo::Request { entry, from_step: None, path: None })
+        Plan::new(store, undo::Request { entry, from_step: None, path: None, force: false })
     }
 
     /// Drops the history that was last used more than seven days before `now`, and returns the bytes freed.

@@ -28,6 +28,9 @@ pub struct Undo {
     /// Keep the steps up to this one, and undo the later ones
     #[arg(long, value_name = "N", default_value_t = 0)]
     step: u32,
+    /// Also revert files that have been changed since; redo brings those changes back
+    #[arg(long)]
+    force: bool,
 }
 
 #[derive(Args)]
@@ -134,7 +137,7 @@ fn point_to_earlier(context: &Context, runtime: &Runtime, run: &Run, command: &s
     Ok(())
 }
 
-pub fn undo(context: &Context, Undo { of, step }: Undo) -> Result<u8> {
+pub fn undo(context: &Context, Undo { of, step, force }: Undo) -> Result<u8> {
     let is_bare = of.run.is_none() && of.path.is_none() && step == 0;
     let (runtime, mut run, path) = of.resolve(context)?;
     // As in an editor, undoing again goes one further back.
@@ -145,8 +148,10 @@ pub fn undo(context: &Context, Undo { of, step }: Undo) -> Result<u8> {
         run = runtime.store.run(&earlier)?;
     }
     let reversal =
-        reverse(context, &runtime, runtime.plan_undo(run.clone(), step, path.as_deref())?, context.screen.out)?;
-    if reversal.changes.is_empty() {
+        reverse(context, &runtime, runtime.plan_undo(run.clone(), step, path.as_deref(), force)?, context.screen.out)?;
+    if !reversal.conflicts.is_empty() && !force {
+        context.screen.err.line(DIM, format_args!("`xr undo {} --force` also reverts what was changed since.", run.id));
+    } else if reversal.changes.is_empty() {
         point_to_earlier(context, &runtime, &run, "undo")?;
     }
     Ok(conclude(context, &reversal))
@@ -170,16 +175,15 @@ fn reverse(context: &Context, runtime: &Runtime, mut reversal: Reversal, out: St
     let spare =
         |path: &str, reason: &str| out.parts(&[(YELLOW, "  conflict "), (PLAIN, &format!("{path}: {reason}\n"))]);
     reversal.conflicts.iter().for_each(|conflict| spare(&conflict.path, &conflict.reason));
-    reversal
-        .build_output
-        .iter()
-        .for_each(|path| out.line(DIM, format_args!("  {path} is build output, and stays as it is")));
+    reversal.build_output.iter().for_each(|path| {
+        out.line(DIM, format_args!("  {path} is build output, and is not put back; it may need a rebuild"))
+    });
     reversal
         .irreversible
         .iter()
         .for_each(|effect| out.line(YELLOW, format_args!("Cannot be taken back: {}", glimpse(effect, 200))));
     for path in &reversal.gone_for_good {
-        out.line(YELLOW, format_args!("  {path} is build output or too large to keep, so {back} cannot bring it back"));
+        out.line(YELLOW, format_args!("  {path} has no copy, being build output, so {back} cannot bring it back"));
     }
     if reversal.changes.is_empty() {
         out.line(PLAIN, format_args!("Nothing to {} in run {}.", verb.to_lowercase(), reversal.run));
@@ -296,7 +300,7 @@ fn resume(context: &Context, Rewind { checkpoint, rewind, run: arguments }: Rewi
         }
         let later = runtime.later_runs(&run)?.into_iter().map(|later| (later, 0));
         for (run, step) in later.chain([(run, step)]) {
-            let reversal = reverse(context, &runtime, runtime.plan_undo(run, step, None)?, context.screen.err)?;
+            let reversal = reverse(context, &runtime, runtime.plan_undo(run, step, None, false)?, context.screen.err)?;
             if conclude(context, &reversal) != 0 {
                 return Ok(1);
             }

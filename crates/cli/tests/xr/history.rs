@@ -121,3 +121,21 @@ fn undo_never_takes_an_earlier_run_for_the_last_one() {
     assert!(world.has("made") && world.xr(&["diff"]).stdout.is_empty());
     world.xr(&["undo", "--step", "9"]).expect(2).says("steps 0 to 1");
 }
+
+#[test]
+#[ignore = "needs git"]
+fn force_brings_back_a_branch_and_a_file_that_later_work_stands_in_the_way_of() {
+    let setup = "git init -qb main; git config user.name a; git config user.email a@example.com; git commit -qm first --allow-empty
+                 git checkout -qb feature; git commit -qm kept --allow-empty; git checkout -q main; echo original >a";
+    let (world, _) = ran(
+        &["git branch -D feature; git reflog expire --expire=now --all; git gc -q --prune=now; echo run >a"],
+        setup,
+    );
+    world.shell("echo mine >>a; git add a");
+    let conflicts = world.xr(&["undo", "--yes", "--json"]).says("--force").json()["conflicts"].clone();
+    assert_eq!(conflicts.as_array().unwrap().len(), 2, "{conflicts}");
+    world.xr(&["undo", "--yes", "--force"]).expect(0);
+    assert_eq!(world.shell("git fsck >&2; git log -1 --format=%s feature; cat a"), "kept\noriginal\n");
+    world.xr(&["redo", "--yes"]).expect(0);
+    assert_eq!(world.shell("git fsck >&2; cat a"), "run\nmine\n");
+}

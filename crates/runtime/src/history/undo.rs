@@ -24,7 +24,7 @@ pub struct Reversal {
     pub conflicts: Vec<Spared>,
     /// What the run did that no undo can take back.
     pub irreversible: Vec<String>,
-    /// Left as it is, so it may need a rebuild.
+    /// Changed or deleted, and not put back, so it may need a rebuild.
     pub build_output: Vec<String>,
     /// Among the changes, those that cannot be taken back in their turn, having no copy.
     pub gone_for_good: Vec<String>,
@@ -59,7 +59,8 @@ impl Reversal {
         };
         if let Some(plan) = &plan {
             reversal.describe(&plan.changes, &plan.conflicts);
-            reversal.build_output = plan.build_output.iter().map(|path| reversal.show(path)).collect();
+            reversal.build_output =
+                plan.build_output.iter().chain(&plan.deleted_build_output).map(|path| reversal.show(path)).collect();
             reversal.gone_for_good = plan.irreversible.iter().map(|path| reversal.show(path)).collect();
         }
         Self { plan, ..reversal }
@@ -76,6 +77,15 @@ impl Reversal {
             reason: reason.to_string(),
             failed: matches!(reason, Reason::Failed(_)),
         };
+        // A repository's state is spared as a whole, so it reads as one conflict.
+        let whole = |Conflict { path, reason }: &Conflict| {
+            let git =
+                path.ancestors().find(|folder| folder.ends_with(".git")).filter(|_| *reason == Reason::GitMovedOn);
+            Conflict { path: git.unwrap_or(path).to_owned(), reason: reason.clone() }
+        };
+        let mut seen = std::collections::HashSet::new();
+        let conflicts: Vec<_> =
+            conflicts.iter().map(whole).filter(|conflict| seen.insert(conflict.path.clone())).collect();
         self.conflicts = conflicts.iter().map(spared).collect();
     }
 }
@@ -140,13 +150,13 @@ impl Runtime {
     }
 
     /// Plans to take the files back to how they stood after `step`; step 0 is the start.
-    pub fn plan_undo(&self, run: Run, step: u32, path: Option<&Path>) -> Result<Reversal> {
+    pub fn plan_undo(&self, run: Run, step: u32, path: Option<&Path>, force: bool) -> Result<Reversal> {
         if run.is_running() {
             return Err(Problem::usage(format_args!("run {} is still under way", run.id)).hint("Stop it first."));
         }
         let plan = match self.snapshots()?.plan_undo(run.id.as_str(), (step > 0).then(|| step + 1), path) {
             Err(xr_snapshot::Error::NoHistory(_)) => None,
-            plan => Some(plan.map_err(Problem::failure)?),
+            plan => Some(plan.and_then(|plan| if force { plan.forced() } else { Ok(plan) }).map_err(Problem::failure)?),
         };
         let (mut now, mut irreversible, mut changed_files) = (0, Vec::new(), false);
         for record in self.store.records(&LogQuery { run: Some(run.id.clone()), ..LogQuery::default() })? {

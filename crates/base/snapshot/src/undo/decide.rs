@@ -75,7 +75,7 @@ pub(super) fn find(items: &[Item], path: &Path) -> Option<usize> {
 
 /// Returns the items sorted by path, so each folder comes before its content.
 pub(super) fn decide(store: &Store, request: &Request) -> Result<Vec<Item>> {
-    let Request { entry, from_step, path } = request;
+    let Request { entry, from_step, path, force } = request;
     let recorded = || changes::by_path(store, entry.id, *from_step, Rows::InForce);
     let paths: Vec<_> = recorded()?.into_keys().collect();
     let git_folders = git::folders_above(store, &paths)?;
@@ -93,6 +93,10 @@ pub(super) fn decide(store: &Store, request: &Request) -> Result<Vec<Item>> {
     for (path, steps) in of_names {
         let current = known::get(store, &path)?;
         let mut item = judge(store, path, &steps, current)?;
+        if *force && (item.partial || item.verdict == Verdict::Spared(Reason::ChangedSince)) {
+            item = Item::new(item.path, current, steps[0].before, steps[0].id);
+            item.verdict = if differs(current, item.wanted) { Verdict::Restore } else { Verdict::Settled };
+        }
         if !is_asked(&item.path) {
             (item.verdict, item.skips_build_output) = (Verdict::Left, false);
         }
@@ -101,7 +105,7 @@ pub(super) fn decide(store: &Store, request: &Request) -> Result<Vec<Item>> {
     include_lookalikes(&mut items);
     spare_recently_used(request, &mut items)?;
     for folder in &git_folders {
-        git_rules::review(store, folder, &mut items)?;
+        git_rules::review(store, folder, &mut items, *force)?;
     }
     add_missing_folders(store, &entry.roots, &mut items)?;
     // Sparing one path can force the sparing of others.

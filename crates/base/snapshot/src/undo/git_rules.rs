@@ -24,7 +24,7 @@ fn is_scratch(path: &Path) -> bool {
     path.ends_with("FETCH_HEAD") || path.ends_with("COMMIT_EDITMSG")
 }
 
-pub(super) fn review(store: &Store, git: &Path, items: &mut [Item]) -> Result<()> {
+pub(super) fn review(store: &Store, git: &Path, items: &mut [Item], force: bool) -> Result<()> {
     let start = items.partition_point(|item| item.path.as_path() < git);
     let count = items[start..].partition_point(|item| item.path.starts_with(git));
     let items = &mut items[start..start + count];
@@ -38,7 +38,7 @@ pub(super) fn review(store: &Store, git: &Path, items: &mut [Item]) -> Result<()
     let restored: Vec<&Item> = state.into_iter().filter(|item| item.restores()).collect();
     let removes_repository = restored.iter().any(|item| item.wanted.is_none() && item.path.ends_with("objects"));
     for change in &foreign {
-        blocked = blocked || removes_repository || collides(store, git, change, &restored)?;
+        blocked = blocked || removes_repository || (!force && collides(store, git, change, &restored)?);
     }
     for item in items.iter_mut().filter(|item| item.restores()) {
         if blocked {

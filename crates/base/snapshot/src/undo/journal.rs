@@ -81,7 +81,7 @@ pub(crate) fn resume(store: &Store, id: i64) -> Result<()> {
         items.push(item);
     }
     for folder in &git_folders {
-        git_rules::review(store, folder, &mut items)?;
+        git_rules::review(store, folder, &mut items, false)?;
     }
     let changes = items.iter().map(Item::change).collect();
     let mut work = Work { changes, git_folders, spared: Spared::new(), skipped: BTreeSet::new() };

@@ -68,6 +68,8 @@ pub(crate) struct Request {
     pub entry: Entry,
     pub from_step: Option<u32>,
     pub path: Option<PathBuf>,
+    /// Other people's later changes to the same paths are reverted too.
+    pub force: bool,
 }
 
 /// Everything that an undo or a redo will do. It holds no lock, so the user can take their time over it.
@@ -122,6 +124,11 @@ impl Plan {
         let irreversible = dropped.map(|change| change.path.clone()).collect();
         let source = Source { store, request };
         Ok(Self { changes, conflicts, build_output, deleted_build_output, irreversible, resumed, source })
+    }
+
+    /// The plan that also takes changed paths back to how they were before the run. A redo brings the changes back.
+    pub fn forced(self) -> Result<Self> {
+        Self::new(self.source.store, Request { force: true, ..self.source.request })
     }
 
     /// Checks every path again, and does what is still safe. It never does more than the plan listed.

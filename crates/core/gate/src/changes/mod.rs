@@ -75,7 +75,7 @@ impl Gate {
         let (path, size) = (self.place.show(&first.path), Size(first.bytes));
         self.tell(Event::warning(format_args!(
             "{path} ({size}) is read-only{others}, since undo cannot keep it.{beside} \
-             Raise undo.maxFileMb or undo.quotaMb, or open it with --allow-dir."
+             --allow-dir opens it; for a large file, so can a higher undo.maxFileMb or undo.quotaMb."
         )))?;
         lock(&self.confinement.frozen)
             .extend(fresh.iter().map(|unprotected| (unprotected.path.clone(), unprotected.bytes)));
