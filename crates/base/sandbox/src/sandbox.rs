@@ -50,11 +50,18 @@ struct Warden {
 impl Sandbox {
     /// Enforces `spec.tier` in full, or fails. The tiers `None` and `Docker` never use `egress`.
     pub async fn start(spec: Spec, egress: Egress) -> Result<Self> {
+        Self::start_with(spec, egress, |_| ()).await
+    }
+
+    /// Calls `meanwhile` as soon as the access list is known, so that other preparations can run beside the rest.
+    pub async fn start_with(spec: Spec, egress: Egress, meanwhile: impl FnOnce(&Access)) -> Result<Self> {
         let tier = spec.tier;
         let unavailable = |cause: String| Error::Unavailable { tier, cause };
         if spec.overlay.is_some() && tier != Tier::Namespaces {
             return Err(unavailable("only the namespaces tier can give a throwaway view of the workspace".into()));
         }
+        let executable = spec.executable.clone();
+        let spawning = tokio::task::spawn_blocking(move || Warden::spawn(&executable));
         let (spec, access, quarantine, recovered) = off_thread(move || {
             if let Some(cause) = tier.obstacle(spec.landlock_abi_cap) {
                 return Err(Error::Unavailable { tier, cause });
@@ -71,7 +78,10 @@ impl Sandbox {
         })
         .await?;
 
-        let warden = Arc::new(Warden::start(&spec.executable, Guards::new(quarantine, recovered))?);
+        meanwhile(&access);
+        let (door, process) = spawning.await.map_err(|error| Error::Helper(error.into()))??;
+        let guards = Guards::new(quarantine, recovered);
+        let warden = Arc::new(Warden { door: Arc::new(door), process: process.into(), guards });
         let (refusals, their_refusals) = datagrams().map_err(Error::Helper)?;
         let (listens, their_listens) = datagrams().map_err(Error::Helper)?;
         let overlay = spec.overlay.clone().map(|layers| (access.workspace.clone(), layers));
@@ -237,14 +247,15 @@ impl Launcher {
 }
 
 impl Warden {
-    fn start(executable: &Path, guards: Arc<Guards>) -> Result<Self> {
+    /// The process waits for its set-up, and exits if the door closes first.
+    fn spawn(executable: &Path) -> Result<(Door, Child)> {
         let (door, theirs) = Door::new().map_err(Error::Helper)?;
         // When xr works on its own source, a command can replace the file that xr was started from.
         let is_self = cfg!(target_os = "linux") && is_own_executable(executable);
         let mut command = Command::new(if is_self { Path::new("/proc/self/exe") } else { executable });
         command.arg(WARDEN).env_clear().current_dir("/").stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
         let process = command.spawn().map_err(|error| Error::Spawn(format!("{}: {error}", executable.display())))?;
-        Ok(Self { door: Arc::new(door), process: process.into(), guards })
+        Ok((door, process))
     }
 
     async fn launch(&self, spec: Spec, access: Access, network: &Network) -> Result<Arc<Launcher>> {

@@ -32,6 +32,8 @@ pub(crate) struct State {
     durability: Option<Durability>,
     /// The last head that this process signed, which needs no second check.
     signed: Option<Head>,
+    /// Entries that go in, first, with the next write.
+    pub waiting: Vec<(RunId, Entry)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,7 +133,7 @@ impl Store {
         let kept = Signer::load(&key_path)?;
         let new_key = kept.is_none();
         let signer = kept.map_or_else(Signer::generate, Ok)?;
-        let state = Mutex::new(State { connection, durability: None, signed: None });
+        let state = Mutex::new(State { connection, durability: None, signed: None, waiting: Vec::new() });
         let store = Self { home: home.to_owned(), signer, set_aside, state };
         if unused || new_key {
             store.adopt_key()?;
@@ -183,6 +185,9 @@ impl Store {
         known_format(&sql, &self.home)?;
         let mut write = Write { head: head(&sql, state.signed.as_ref())?, sql: &sql, now: Timestamp::now() };
         let size = write.head.size;
+        for (run, entry) in &state.waiting {
+            write.append(Some(run), entry)?;
+        }
         let value = change(&mut write)?;
         let mut head = write.head;
         if head.size > size {
@@ -190,6 +195,7 @@ impl Store {
         }
         sql.commit()?;
         state.signed = Some(head);
+        state.waiting.clear();
         Ok(value)
     }
 

@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 use xr_config::Home;
 use xr_policy::grant::CommandGrant;
 use xr_protocol::{Context, Entry, Event, FileChange, Mode, Problem, Result, RunId};
-use xr_sandbox::{Findings, Sandbox, Spec, Tier};
+use xr_sandbox::{Access, Findings, Sandbox, Spec, Tier};
 use xr_snapshot::{History, Tracker};
 use xr_store::{Durability, Store};
 
@@ -138,10 +138,12 @@ fn clear_leftovers(scratch: &Path, run: &RunId) {
 
 impl Gate {
     /// Starts the sandbox and the snapshot now, so that the first effect need not wait for them.
-    pub fn prepare(self: &Arc<Self>) {
+    pub async fn prepare(self: &Arc<Self>) {
         if !self.confinement.started.initialized() {
             let gate = self.clone();
             tokio::spawn(async move { gate.start_confinement().await.is_ok() });
+            // Lets it hand its work to other threads before this one waits for the disk.
+            tokio::task::yield_now().await;
         }
     }
 
@@ -152,14 +154,17 @@ impl Gate {
     async fn start_confinement(&self) -> Result<Arc<Confined>> {
         let start = async || {
             self.secrets.start_discovery(&self.place.workspace).await;
-            let spec = self.confinement.spec.clone();
-            let sandbox = Sandbox::start(spec, self.egress.requests.clone()).await.map_err(Problem::failure)?;
-            let roots: Vec<_> = changes::roots(&sandbox.access());
-            let tracked = !self.dry_run
-                && !crate::unprotected()
-                && !roots.is_empty()
-                && roots.iter().all(|root| root.parent().is_some());
-            let tracker = tracked.then(|| Tracker::start(&self.confinement.history, &roots, self.run.id.as_str()));
+            let mut tracker = None;
+            let start_baseline = |access: &Access| {
+                let roots = changes::roots(access);
+                let has_history = !roots.is_empty() && roots.iter().all(|root| root.parent().is_some());
+                if has_history && !self.dry_run && !crate::unprotected() {
+                    tracker = Some(Tracker::start(&self.confinement.history, &roots, self.run.id.as_str()));
+                }
+            };
+            let sandbox =
+                Sandbox::start_with(self.confinement.spec.clone(), self.egress.requests.clone(), start_baseline);
+            let sandbox = sandbox.await.map_err(Problem::failure)?;
             let tracker = Mutex::new(tracker.transpose().map_err(Problem::failure)?);
             Ok(Arc::new(Confined { sandbox, tracker }))
         };

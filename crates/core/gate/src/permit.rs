@@ -114,7 +114,7 @@ impl Gate {
         let of = self.log(Entry::Intent { effect, approver, undoable }, durability)?;
         let outcome = act(resolved).await;
         let detail = outcome.as_ref().map_or_else(Fault::to_string, describe);
-        self.log(Entry::Outcome { of, ok: outcome.is_ok(), detail }, Durability::Process)?;
+        self.report(Entry::Outcome { of, ok: outcome.is_ok(), detail })?;
         outcome
     }
 }

@@ -167,14 +167,14 @@ impl Scope {
             }
             Message::User(_) => gate.secrets.masked(message)?,
         };
-        gate.log(Entry::Message { step: self.step(), message: message.clone() }, Durability::Process)?;
+        gate.report(Entry::Message { step: self.step(), message: message.clone() })?;
         Ok(message)
     }
 
     /// Logs a conversation's system prompt, and returns it as a model may see it.
     pub fn record_prompt(&self, system: &str, small: bool) -> Result<String> {
         let system = self.mask(system);
-        self.gate.log(Entry::Prompt { system: system.clone(), small }, Durability::Process)?;
+        self.gate.report(Entry::Prompt { system: system.clone(), small })?;
         Ok(system)
     }
 }
@@ -212,6 +212,15 @@ impl Closing {
 impl Gate {
     pub fn log(&self, entry: Entry, durability: Durability) -> Result<u64> {
         self.store.append(Some(&self.run.id), &self.secrets.masked_for_log(entry)?, durability)
+    }
+
+    /// Logs what has already happened, with the next write or, should that not come at once, on its own.
+    pub fn report(&self, entry: Entry) -> Result<()> {
+        self.store.append_with_next(&self.run.id, self.secrets.masked_for_log(entry)?);
+        let store = self.store.clone();
+        // This runs when the run next waits. After a failure the entries stay, and the next write reports it.
+        tokio::spawn(async move { store.flush().is_ok() });
+        Ok(())
     }
 
     /// Runs a tool's blocking work, and stops waiting for it on an interrupt or after a minute.

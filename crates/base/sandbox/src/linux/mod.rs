@@ -43,7 +43,14 @@ pub fn drop_privileges() -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
+/// The answer is kept, since finding it takes a trial process.
 pub fn obstacle(tier: Tier, abi_cap: Option<u32>) -> Option<String> {
+    type Known = std::collections::HashMap<(Tier, Option<u32>), Option<String>>;
+    static KNOWN: std::sync::LazyLock<std::sync::Mutex<Known>> = std::sync::LazyLock::new(Default::default);
+    crate::sandbox::lock(&KNOWN).entry((tier, abi_cap)).or_insert_with(|| find_obstacle(tier, abi_cap)).clone()
+}
+
+fn find_obstacle(tier: Tier, abi_cap: Option<u32>) -> Option<String> {
     // Before ABI 2 no file can move between folders, and before 3 only a mount can stop a truncation.
     let (needed, linux) = if tier == Tier::Namespaces { (2, "5.19") } else { (3, "6.2") };
     if !filter::KNOWS_THIS_PROCESSOR {

@@ -53,6 +53,18 @@ impl Store {
         self.write(durability, |write| write.append(run, entry))
     }
 
+    /// Saves a commit, for an entry that only reports what has happened. No later effect can come before it, since the
+    /// effect's own intent is a write.
+    pub fn append_with_next(&self, run: &RunId, entry: Entry) {
+        self.lock().waiting.push((run.clone(), entry));
+    }
+
+    /// Writes any such entries now. Call it before a long wait.
+    pub fn flush(&self) -> Result<()> {
+        let is_waiting = !self.lock().waiting.is_empty();
+        if is_waiting { self.write(Durability::Process, |_| Ok(())) } else { Ok(()) }
+    }
+
     /// The matching entries, oldest first.
     pub fn records(&self, query: &LogQuery) -> Result<Vec<Record>> {
         self.read(|sql| records(sql, query))

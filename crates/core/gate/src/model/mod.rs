@@ -90,6 +90,7 @@ impl Scope {
     /// Gets one whole reply. With `may_pause`, a person is offered to raise a cap that is in the way.
     pub async fn complete(&self, model: &mut Model, prompt: &Prompt, may_pause: bool) -> Result<Completion, Stop> {
         let gate = self.acting()?;
+        gate.prepare().await;
         let (mut attempts, mut last_problem) = (0, None::<Problem>);
         loop {
             gate.person.check_interrupt()?;
@@ -106,7 +107,6 @@ impl Scope {
                 }
                 (hold, _) => hold?,
             };
-            gate.prepare();
             let mut shown = Shown { gate, text: StreamMask::default(), reasoning: StreamMask::default() };
             let Attempt { settlement, outcome } = match &mut model.backend {
                 Backend::Remote(link) => link.attempt(gate, prompt, &model.price, hold.output_limit, &mut shown).await,
