@@ -89,14 +89,7 @@ async fn measure(files: usize) {
 fn main() {
     xr_sandbox::run_if_warden();
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let mut probes = Vec::new();
-        for _ in 0..ROUNDS {
-            probes.push(timed(async { xr_sandbox::probe() }).await.0);
-        }
-        println!(
-            "All in milliseconds. The probe, bare, sandboxed and explaining are medians of {ROUNDS}.\nprobe {:.2}",
-            median(probes)
-        );
+        println!("All in milliseconds. Bare, sandboxed and explaining are medians of {ROUNDS}.");
         let columns = ["bare", "sandboxed", "added", "explain", "of errors", "start", "first", "close"];
         println!("  files tier       {}", columns.map(|name| format!("{name:>10}")).concat());
         measure(0).await;

@@ -50,11 +50,6 @@ struct Warden {
 impl Sandbox {
     /// Enforces `spec.tier` in full, or fails. The tiers `None` and `Docker` never use `egress`.
     pub async fn start(spec: Spec, egress: Egress) -> Result<Self> {
-        Self::start_with(spec, egress, |_| ()).await
-    }
-
-    /// Calls `meanwhile` as soon as the access list is known, so that other preparations can run beside the rest.
-    pub async fn start_with(spec: Spec, egress: Egress, meanwhile: impl FnOnce(&Access)) -> Result<Self> {
         let tier = spec.tier;
         let unavailable = |cause: String| Error::Unavailable { tier, cause };
         if spec.overlay.is_some() && tier != Tier::Namespaces {
@@ -78,7 +73,6 @@ impl Sandbox {
         })
         .await?;
 
-        meanwhile(&access);
         let (door, process) = spawning.await.map_err(|error| Error::Helper(error.into()))??;
         let guards = Guards::new(quarantine, recovered);
         let warden = Arc::new(Warden { door: Arc::new(door), process: process.into(), guards });

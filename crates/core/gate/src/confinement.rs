@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 use xr_config::Home;
 use xr_policy::grant::CommandGrant;
 use xr_protocol::{Context, Entry, Event, FileChange, Mode, Problem, Result, RunId};
-use xr_sandbox::{Access, Findings, Sandbox, Spec, Tier};
+use xr_sandbox::{Findings, Sandbox, Spec, Tier};
 use xr_snapshot::{History, Tracker};
 use xr_store::{Durability, Store};
 
@@ -153,18 +153,14 @@ impl Gate {
 
     async fn start_confinement(&self) -> Result<Arc<Confined>> {
         let start = async || {
+            let spec = self.confinement.spec.clone();
+            let sandbox = Sandbox::start(spec, self.egress.requests.clone()).await.map_err(Problem::failure)?;
+            // The walks come second: by now the first request has gone, so a large folder cannot delay it.
             self.secrets.start_discovery(&self.place.workspace).await;
-            let mut tracker = None;
-            let start_baseline = |access: &Access| {
-                let roots = changes::roots(access);
-                let has_history = !roots.is_empty() && roots.iter().all(|root| root.parent().is_some());
-                if has_history && !self.dry_run && !crate::unprotected() {
-                    tracker = Some(Tracker::start(&self.confinement.history, &roots, self.run.id.as_str()));
-                }
-            };
-            let sandbox =
-                Sandbox::start_with(self.confinement.spec.clone(), self.egress.requests.clone(), start_baseline);
-            let sandbox = sandbox.await.map_err(Problem::failure)?;
+            let roots = changes::roots(&sandbox.access());
+            let has_history = !roots.is_empty() && roots.iter().all(|root| root.parent().is_some());
+            let tracked = has_history && !self.dry_run && !crate::unprotected();
+            let tracker = tracked.then(|| Tracker::start(&self.confinement.history, &roots, self.run.id.as_str()));
             let tracker = Mutex::new(tracker.transpose().map_err(Problem::failure)?);
             Ok(Arc::new(Confined { sandbox, tracker }))
         };
