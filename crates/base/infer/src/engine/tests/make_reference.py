@@ -10,7 +10,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 SHARED = {"num_hidden_layers": 2, "vocab_size": 272, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6}
-CONFIGS = {
+CONFIGS: dict[str, dict[str, object]] = {
     # No width is a multiple of 32, so nothing is quantised.
     "llama": {
         "hidden_size": 40,
