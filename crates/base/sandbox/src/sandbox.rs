@@ -55,12 +55,12 @@ impl Sandbox {
         if spec.overlay.is_some() && tier != Tier::Namespaces {
             return Err(unavailable("only the namespaces tier can give a throwaway view of the workspace".into()));
         }
+        if let Some(cause) = tier.obstacle(spec.landlock_abi_cap) {
+            return Err(unavailable(cause));
+        }
         let executable = spec.executable.clone();
         let spawning = tokio::task::spawn_blocking(move || Warden::spawn(&executable));
         let (spec, access, quarantine, recovered) = off_thread(move || {
-            if let Some(cause) = tier.obstacle(spec.landlock_abi_cap) {
-                return Err(Error::Unavailable { tier, cause });
-            }
             // Recovery comes first, because the access list follows the workspace's `.git`.
             let quarantine = Quarantine::open(&spec.scratch)?;
             let recovered = quarantine.recover()?;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use serde_json::{Value, json};
 use xr_testkit::{Request, Response, Turn};
 
-use crate::fixture::{Ran, World, XR, holds};
+use crate::fixture::{Ran, World, XR};
 
 const TASK: &str = "leave a mark, then change the setting";
 const WRITING_CALLS: &str = "pwrite64,fsync,fdatasync,ftruncate,?unlink,unlinkat";
@@ -45,6 +45,9 @@ fn world() -> World {
     world
 }
 
+/// The other kinds of entry go in with the next of these.
+const OWN_COMMIT: [&str; 5] = ["start", "request", "settlement", "intent", "end"];
+const COMMITS: usize = 10;
 const COST_OF_A_REPLY: f64 = 0.006;
 
 fn refusal(message: &str) -> Response {
@@ -113,7 +116,11 @@ fn write_points(writer: Writer) -> Vec<WritePoint> {
     let commits = lines.iter().filter(|line| heads_a_commit(line)).count();
     match writer {
         Writer::Main => assert_eq!(commits, 2, "the tables, and the key's entry"),
-        Writer::Run => assert_eq!(commits, log(&world).len() - 1, "each later entry"),
+        Writer::Run => {
+            let commits_at_once = |record: &&Value| OWN_COMMIT.iter().any(|kind| record["kind"] == *kind);
+            assert_eq!(log(&world).iter().filter(commits_at_once).count(), COMMITS);
+            assert!(commits >= COMMITS, "only {commits} commits were seen");
+        }
     }
     lines.iter().enumerate().map(point).collect()
 }
@@ -122,11 +129,13 @@ fn log(world: &World) -> Vec<Value> {
     world.xr(&["log", "--json"]).expect(0).json().as_array().unwrap().clone()
 }
 
-/// Injects one fault, checks what it leaves, and returns the number of entries that had been logged.
-fn survive(writer: Writer, injection: &str) -> usize {
+/// Injects one fault, checks what it leaves, and returns the number of entries that had been logged, if it struck.
+fn survive(writer: Writer, injection: &str) -> Option<usize> {
     let world = world();
     let (ran, trace) = traced(&world, writer, &["-e", &format!("inject={injection}")]);
-    holds(&trace, if injection.contains(KILL) { "killed by SIGKILL" } else { "(INJECTED)" });
+    // A run that stalled while the points were being listed made one more commit than this one may.
+    let struck = trace.contains(if injection.contains(KILL) { "killed by SIGKILL" } else { "(INJECTED)" });
+    assert!(struck || ran.code == 0, "{}", ran.stderr);
     assert!(!ran.stderr.contains("panicked"), "{}", ran.stderr);
 
     world.xr(&["verify-log"]).expect(0);
@@ -148,7 +157,7 @@ fn survive(writer: Writer, injection: &str) -> usize {
     world.xr(&[if logged("kind", "start") == 0 { TASK } else { "--continue" }]).expect(0).says("Done.");
     assert!(world.read("marks").lines().count() <= 1, "a command was run again unasked");
     world.xr(&["verify-log"]).expect(0);
-    log.len()
+    struck.then_some(log.len())
 }
 
 /// By default, the inner writes of a row are left out: SQLite discards a commit that lacks its last write, whichever
@@ -162,7 +171,7 @@ fn survive_at_each_write_point(fault: impl Fn(usize, &WritePoint) -> String + Sy
         while let Some(index) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < points.len()) {
             let injection = format!("{}:{}", points[index].call, fault(index, &points[index]));
             match std::panic::catch_unwind(|| survive(points[index].writer, &injection)) {
-                Ok(size) => sizes.push(size),
+                Ok(size) => sizes.extend(size),
                 Err(_) => failed.push((points[index].writer, injection)),
             }
         }
@@ -171,9 +180,11 @@ fn survive_at_each_write_point(fault: impl Fn(usize, &WritePoint) -> String + Sy
     let outcomes = std::thread::scope(|scope| [(); 3].map(|()| scope.spawn(work)).map(|worker| worker.join().unwrap()));
     let failed: Vec<_> = outcomes.iter().flat_map(|(_, failed)| failed).collect();
     assert!(failed.is_empty(), "{failed:?} of {} write points", points.len());
+    let struck: usize = outcomes.iter().map(|(sizes, _)| sizes.len()).sum();
+    assert!(struck * 10 >= points.len() * 8, "only {struck} of {} faults struck", points.len());
     let sizes: std::collections::BTreeSet<_> = outcomes.iter().flat_map(|(sizes, _)| sizes).collect();
-    println!("{} write points left logs of these sizes: {sizes:?}", points.len());
-    assert!(sizes.len() >= 15, "the faults missed parts of the run: {sizes:?}");
+    println!("{struck} of {} write points left logs of these sizes: {sizes:?}", points.len());
+    assert!(sizes.len() >= COMMITS, "the faults missed parts of the run: {sizes:?}");
 }
 
 #[test]

@@ -214,12 +214,15 @@ impl Gate {
         self.store.append(Some(&self.run.id), &self.secrets.masked_for_log(entry)?, durability)
     }
 
-    /// Logs what has already happened, with the next write or, should that not come at once, on its own.
+    /// Logs what has already happened, with the next write or, if none comes within a second, on its own.
     pub fn report(&self, entry: Entry) -> Result<()> {
         self.store.append_with_next(&self.run.id, self.secrets.masked_for_log(entry)?);
         let store = self.store.clone();
-        // This runs when the run next waits. After a failure the entries stay, and the next write reports it.
-        tokio::spawn(async move { store.flush().is_ok() });
+        // After a failure the entries stay, and the next write reports it.
+        tokio::spawn(async move {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            store.flush().is_ok()
+        });
         Ok(())
     }
 

@@ -43,11 +43,11 @@ pub fn drop_privileges() -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// The answer is kept, since finding it takes a trial process.
+/// The answer is kept, since finding it takes a trial process. It is a thread's own, as seccomp filters are.
 pub fn obstacle(tier: Tier, abi_cap: Option<u32>) -> Option<String> {
     type Known = std::collections::HashMap<(Tier, Option<u32>), Option<String>>;
-    static KNOWN: std::sync::LazyLock<std::sync::Mutex<Known>> = std::sync::LazyLock::new(Default::default);
-    crate::sandbox::lock(&KNOWN).entry((tier, abi_cap)).or_insert_with(|| find_obstacle(tier, abi_cap)).clone()
+    thread_local!(static KNOWN: std::cell::RefCell<Known> = Default::default());
+    KNOWN.with_borrow_mut(|known| known.entry((tier, abi_cap)).or_insert_with(|| find_obstacle(tier, abi_cap)).clone())
 }
 
 fn find_obstacle(tier: Tier, abi_cap: Option<u32>) -> Option<String> {

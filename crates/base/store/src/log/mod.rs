@@ -59,7 +59,7 @@ impl Store {
         self.lock().waiting.push((run.clone(), entry));
     }
 
-    /// Writes any such entries now. Call it before a long wait.
+    /// Writes any such entries now.
     pub fn flush(&self) -> Result<()> {
         let is_waiting = !self.lock().waiting.is_empty();
         if is_waiting { self.write(Durability::Process, |_| Ok(())) } else { Ok(()) }
