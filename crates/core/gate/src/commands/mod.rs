@@ -105,7 +105,7 @@ impl Scope {
         if gate.only_pretends() && !gate.read_only {
             return Err(gate.pretend(&effect));
         }
-        let undoable = inside && (confined.has_undo() || gate.read_only || gate.dry_run);
+        let undoable = inside && gate.can_take_back(&confined);
         let permit = gate
             .permit(Proposal { resolved: command.to_owned(), effect, verdict: judgement.verdict, undoable })
             .await?;
@@ -157,7 +157,7 @@ impl Scope {
         let stdin =
             job.stdin.as_ref().ok_or_else(|| Fault::failed("Only a job started with background takes input."))?;
         gate.secrets.refuse_markers(text)?;
-        let undoable = job.confined && (confined.has_undo() || gate.read_only || gate.dry_run);
+        let undoable = job.confined && gate.can_take_back(&confined);
         let verdict = if !undoable {
             Verdict::ask("what the job does with it cannot be undone", None)
         } else if gate.require_approval.iter().any(|kind| *kind != Approval::Send) {
@@ -191,6 +191,11 @@ impl Scope {
 }
 
 impl Gate {
+    /// Whether a confined command's changes can be undone, or never reach the real files.
+    fn can_take_back(&self, confined: &Confined) -> bool {
+        confined.has_undo() || self.read_only || self.dry_run
+    }
+
     async fn perform_in_turn<T, F: Future<Output = Result<CommandOutput, Fault>>>(
         &self,
         confined: &Confined,
