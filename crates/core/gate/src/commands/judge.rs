@@ -28,6 +28,8 @@ pub(crate) struct Circumstances<'a> {
 pub(crate) struct Judgement {
     pub verdict: Verdict,
     pub confined: bool,
+    /// The question lists the new remotes, so a yes accepts them.
+    pub names_new_remotes: bool,
 }
 
 impl Circumstances<'_> {
@@ -35,12 +37,13 @@ impl Circumstances<'_> {
         let granted = !self.sealed && covers(self.grants, analysis) && !self.may_name_a_planted_remote(analysis);
         let confined = self.has_sandbox && !granted && !wants_outside;
         let suggestion = || CommandGrant::suggest(analysis).map(|grant| GrantKind::Command.of(grant.to_string()));
+        let names_new_remotes = granted && !self.untrusted && !self.new_remotes.is_empty();
         let verdict = match confined {
             false if self.sealed => Verdict::Deny("this run may not start a command outside a sandbox".to_owned()),
             false if granted && self.untrusted => {
                 Verdict::ask("it runs outside the sandbox, and this conversation has read untrusted text", None)
             }
-            false if granted && !self.new_remotes.is_empty() => {
+            false if names_new_remotes => {
                 Verdict::ask(format!("a command has added a git remote: {}", self.new_remotes.join(", ")), None)
             }
             false if granted => self.extra_question(analysis).unwrap_or(Verdict::Allow(Approver::Grant)),
@@ -49,7 +52,7 @@ impl Circumstances<'_> {
             true if !self.has_undo && !self.sealed => Verdict::ask("this folder has no undo", None),
             true => self.extra_question(analysis).unwrap_or(Verdict::ALLOW),
         };
-        Judgement { verdict, confined }
+        Judgement { verdict, confined, names_new_remotes }
     }
 
     /// Git takes an unknown remote for a folder, and would run the hooks of a repository made there.
@@ -110,7 +113,7 @@ pub fn explain(command: &str, terms: &Terms) -> Explanation {
         grants: &terms.grants.iter().filter_map(grants::for_commands).collect::<Vec<_>>(),
         require_approval: &terms.require_approval,
     };
-    let Judgement { verdict, confined } = circumstances.judge(&analysis, false);
+    let Judgement { verdict, confined, .. } = circumstances.judge(&analysis, false);
     let (verdict, reason) = match verdict {
         Verdict::Allow(Approver::Grant) => ("allow", "a grant lets it run outside the sandbox".to_owned()),
         Verdict::Allow(_) => {
@@ -126,5 +129,34 @@ pub fn explain(command: &str, terms: &Terms) -> Explanation {
         confined,
         verdict,
         reason,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_question_that_names_a_new_remote_accepts_it() {
+        let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+        // `src` is a folder there, which takes the command out of its grant.
+        for (command, untrusted, accepts) in
+            [("git push origin", false, true), ("git push origin", true, false), ("git push src", false, false)]
+        {
+            let circumstances = Circumstances {
+                workspace: folder,
+                folder,
+                has_sandbox: true,
+                sealed: false,
+                has_undo: true,
+                untrusted,
+                new_remotes: &["planted".to_owned()],
+                grants: &[CommandGrant::parse("git push").unwrap()],
+                require_approval: &[],
+            };
+            let judgement = circumstances.judge(&analyse(command), true);
+            let Verdict::Ask(ask) = judgement.verdict else { panic!("{command} was not asked about") };
+            assert_eq!((judgement.names_new_remotes, ask.why.contains("planted")), (accepts, accepts), "{command}");
+        }
     }
 }

@@ -110,7 +110,7 @@ impl Scope {
             .permit(Proposal { resolved: command.to_owned(), effect, verdict: judgement.verdict, undoable })
             .await?;
 
-        if !inside && !new_remotes.is_empty() && !gate.egress.is_untrusted() {
+        if judgement.names_new_remotes {
             quarantine().and_then(|quarantine| quarantine.accept_remotes()).map_err(Problem::failure)?;
         }
         let act = async |command| {
